@@ -1,0 +1,58 @@
+cmake_minimum_required(VERSION 3.22)
+project(noria VERSION 0.1.0 LANGUAGES CXX)
+
+option(NORIA_PYTHON "Build the Python module" OFF)
+option(NORIA_TESTS "Build the C++ tests" OFF)
+option(NORIA_WERROR "Treat warnings as errors" OFF)
+
+if(NOT CMAKE_BUILD_TYPE AND PROJECT_IS_TOP_LEVEL)
+  set(CMAKE_BUILD_TYPE Release)
+endif()
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+
+include(GNUInstallDirs)
+find_package(Threads REQUIRED)
+if(NORIA_PYTHON)
+  find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module)
+endif()
+include(cmake/json.cmake)
+
+# Contraction would let the compiler round differently in two copies of one formula.
+function(noria_configure target)
+  target_include_directories(${target} PRIVATE ${PROJECT_SOURCE_DIR}/src ${PROJECT_SOURCE_DIR}/include)
+  target_include_directories(${target} SYSTEM PRIVATE ${NORIA_JSON_INCLUDE})
+  target_compile_options(${target} PRIVATE -ffp-contract=off -Wall -Wextra $<$<BOOL:${NORIA_WERROR}>:-Werror>)
+endfunction()
+
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS src/*.cpp)
+list(FILTER sources EXCLUDE REGEX "/backend/cpu/kernels.cpp$")
+add_library(noria STATIC ${sources})
+add_library(noria::noria ALIAS noria)
+noria_configure(noria)
+target_compile_features(noria PUBLIC cxx_std_20)
+target_include_directories(noria INTERFACE $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>
+                                           $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
+target_link_libraries(noria PUBLIC Threads::Threads)
+include(cmake/cpu_kernels.cmake)
+
+if(NORIA_PYTHON)
+  add_subdirectory(bindings)
+endif()
+if(NORIA_TESTS)
+  enable_testing()
+  add_subdirectory(tests/cpp)
+endif()
+
+include(CMakePackageConfigHelpers)
+set(package_folder ${CMAKE_INSTALL_LIBDIR}/cmake/noria)
+write_basic_package_version_file(noriaConfigVersion.cmake COMPATIBILITY SameMinorVersion)
+install(TARGETS noria EXPORT noriaTargets COMPONENT library)
+install(DIRECTORY include/noria TYPE INCLUDE COMPONENT library)
+install(EXPORT noriaTargets NAMESPACE noria:: DESTINATION ${package_folder} COMPONENT library)
+install(FILES cmake/noriaConfig.cmake ${PROJECT_BINARY_DIR}/noriaConfigVersion.cmake
+        DESTINATION ${package_folder} COMPONENT library)

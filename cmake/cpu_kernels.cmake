@@ -1,0 +1,22 @@
+# Compiles the kernels once for each instruction set. src/backend/cpu/dispatch.cpp chooses at run time.
+function(noria_cpu_kernels name primitives)
+  add_library(kernels_${name} OBJECT src/backend/cpu/kernels.cpp)
+  noria_configure(kernels_${name})
+  # Always optimised, so that no shared inline function is left out of line with these instructions in it.
+  target_compile_options(kernels_${name} PRIVATE -O3 -fno-math-errno ${ARGN})
+  target_compile_definitions(kernels_${name} PRIVATE
+    NORIA_ISA=${name} NORIA_ISA_NAME="${name}" NORIA_KERNELS=${name}_kernels
+    NORIA_SIMD_HEADER="backend/cpu/simd/${primitives}.h")
+  target_sources(noria PRIVATE $<TARGET_OBJECTS:kernels_${name}>)
+endfunction()
+
+noria_cpu_kernels(portable portable)
+if(CMAKE_SYSTEM_PROCESSOR MATCHES "^(x86_64|AMD64|amd64)$")
+  set(avx2 -mavx2 -mfma -mf16c)
+  set(avx512 ${avx2} -mavx512f -mavx512bw -mavx512dq -mavx512vl)
+  noria_cpu_kernels(avx2 avx2 ${avx2})
+  noria_cpu_kernels(avx512 avx512 ${avx512})
+  noria_cpu_kernels(avx512bf16 avx512 ${avx512} -mavx512bf16)
+elseif(CMAKE_SYSTEM_PROCESSOR MATCHES "^(aarch64|arm64)$")
+  noria_cpu_kernels(neon neon)
+endif()

@@ -1,0 +1,83 @@
+#pragma once
+
+#include <filesystem>
+#include <functional>
+#include <memory>
+
+#include "noria/error.h"
+#include "noria/plan.h"
+#include "noria/request.h"
+
+namespace noria {
+
+// Totals over passes. The disk works at the same time as the rest, so its seconds overlap theirs.
+struct PassStats {
+  size_t passes = 0;
+  size_t rows = 0;
+  size_t bytes_read = 0;
+  double operations = 0;  // The multiplications and additions that the model needed.
+  double seconds = 0;
+  double disk_seconds = 0;     // A read was under way.
+  double waiting_seconds = 0;  // There was nothing to compute until a read ended.
+  double matmul_seconds = 0;
+  double attention_seconds = 0;
+  double other_seconds = 0;
+};
+
+struct Stats {
+  PassStats prefill;  // Passes with any token of a prompt.
+  PassStats decode;
+};
+
+struct Progress {
+  size_t rows = 0;         // In this pass.
+  size_t prompt_rows = 0;  // Of those, from prompts.
+  size_t prompt_left = 0;  // Tokens of admitted prompts that wait for later passes.
+  double share = 0;        // Of this pass, done.
+  double seconds = 0;      // Since it began.
+  bool ended = false;      // A last report, sent for any pass that had one, however it ended.
+};
+
+// Runs one model inside a memory budget. Use it from one thread at a time.
+class Engine {
+ public:
+  using RequestId = uint64_t;
+
+  // Reads the headers and the norms. Matrices are read by the first pass that needs them.
+  explicit Engine(const std::filesystem::path& folder, const Options& options = {});
+  Engine(const Engine&) = delete;
+  Engine& operator=(const Engine&) = delete;
+  ~Engine();
+
+  // Runs a request to its end.
+  Answer generate(Request request);
+
+  // The logits after each token: [tokens, vocabulary].
+  std::vector<float> logits(std::vector<Token> tokens);
+
+  // The same in steps, for streaming and for many requests at once. `step` runs one pass for all requests
+  // that fit. If it throws, they are as they were. `take` returns the tokens made since it was last called,
+  // and forgets a request once it has reported its end.
+  RequestId submit(Request request);
+  void step();
+  Answer take(RequestId id);
+  void cancel(RequestId id) noexcept;
+
+  // Called about 20 times a second during a pass, on the thread that called. It may throw to stop the pass.
+  void on_progress(std::function<void(const Progress&)> listener);
+
+  // Raises Options::host_bytes, giving up resident weights at once.
+  void grow_host_bytes(size_t bytes);
+
+  const Plan& plan() const;
+  const Stats& stats() const;
+
+  // Every end token that the model's config files declare.
+  const std::vector<Token>& end_tokens() const;
+
+ private:
+  class Parts;
+  std::unique_ptr<Parts> parts_;
+};
+
+}  // namespace noria

@@ -1,0 +1,66 @@
+#pragma once
+
+#include <cstddef>
+#include <filesystem>
+#include <string>
+#include <vector>
+
+#include "noria/error.h"
+
+namespace noria {
+
+// A zero means "choose for me".
+struct Options {
+  // The bound on resident memory, in bytes. By default it is what is available, less a margin.
+  size_t memory = 0;
+
+  // The part of `memory` that the calling program keeps for itself.
+  size_t host_bytes = 0;
+
+  // By default, one for each physical core.
+  unsigned threads = 0;
+
+  // The most tokens in a sequence. By default it is the model's, or as many as the budget has room for.
+  size_t context = 0;
+
+  // The most rows in a pass. It changes speed and memory, never a result.
+  size_t pass_rows = 0;
+};
+
+// What goes where while one request decodes, early in its context.
+struct Plan {
+  std::string family;
+  std::string format;  // That of most of the weights, such as "BF16".
+  size_t layers = 0;
+  size_t vocabulary = 0;
+  size_t parameters = 0;
+  size_t weight_bytes = 0;
+  size_t operations_per_token = 0;  // Attention aside.
+
+  size_t memory_bytes = 0;
+  size_t minimum_memory_bytes = 0;
+  size_t all_resident_memory_bytes = 0;  // The budget from which nothing is streamed.
+  unsigned threads = 0;
+  size_t context = 0;
+  size_t model_context = 0;  // Larger than `context` when the budget is what limits it.
+  size_t pass_rows = 0;
+
+  size_t resident_bytes = 0;
+  size_t read_bytes_per_token = 0;
+  size_t ring_bytes = 0;
+  size_t workspace_bytes = 0;
+  size_t overhead_bytes = 0;
+  size_t kv_bytes_per_token = 0;
+};
+
+// Needs only the folder's config.json, and uses the weights' headers if all of their files are there.
+// Throws for a model that Noria does not run, and for a budget below the minimum.
+Plan make_plan(const std::filesystem::path& folder, const Options& options = {});
+
+// From config.json alone. It lets a caller size a tokenizer's share of the budget.
+size_t vocabulary_size(const std::filesystem::path& folder);
+
+// The files that hold a folder's weights, as its index names them, whether or not they exist.
+std::vector<std::string> weight_files(const std::filesystem::path& folder);
+
+}  // namespace noria

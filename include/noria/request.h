@@ -1,0 +1,50 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <optional>
+#include <span>
+#include <vector>
+
+namespace noria {
+
+using Token = int32_t;
+
+// Applied in this order. What is unset follows the model's generation_config.json.
+struct Sampling {
+  std::optional<float> repetition_penalty;
+  std::optional<float> temperature;  // 0 is greedy.
+  std::optional<size_t> top_k;       // 0 is off.
+  std::optional<float> top_p;
+  std::optional<float> min_p;
+  std::optional<uint64_t> seed;  // Random if unset.
+};
+
+struct Request {
+  std::vector<Token> prompt;
+
+  // If neither this nor the model sets a limit, the answer may run to the end of the context.
+  std::optional<size_t> max_tokens;
+
+  Sampling sampling;
+
+  // The tokens that end the answer. If unset, those of Engine::end_tokens.
+  std::optional<std::vector<Token>> end_tokens;
+
+  // If not empty, receives the logits after each token of the prompt: [prompt, vocabulary].
+  std::span<float> prompt_logits;
+};
+
+enum class Finish {
+  not_yet,
+  end_token,   // It is the answer's last token.
+  max_tokens,  // The answer was cut short, as it is by `context`.
+  context,
+};
+
+struct Answer {
+  std::vector<Token> tokens;
+  Finish finish = Finish::not_yet;
+};
+
+}  // namespace noria

@@ -1,0 +1,224 @@
+#include "backend/cpu/cpu_backend.h"
+
+#include <algorithm>
+
+#include "backend/cpu/kv_page.h"
+#include "base/mapping.h"
+#include "base/work_queue.h"
+
+namespace noria::cpu {
+namespace {
+
+// Less work than this is not worth handing to another thread.
+constexpr size_t least_item_values = 16 * KiB;
+
+// A long item lets prefetching run on; a short one leaves less to wait for at the end of a product.
+constexpr size_t few_row_item_bytes = 512 * KiB;
+
+// Cuts `total` into `parts` equal ranges, or fewer, that start on multiples of `unit`.
+struct Split {
+  Split(size_t whole, size_t parts, size_t unit = 1)
+      : total(whole), step(round_up(divide_up(whole, parts), unit)) {}
+
+  size_t count() const { return divide_up(total, step); }
+  size_t first(size_t part) const { return part * step; }
+  size_t size(size_t part) const { return std::min(step, total - first(part)); }
+  Matrix rows(Matrix matrix, size_t part) const { return matrix.row_range(first(part), size(part)); }
+
+  size_t total;
+  size_t step;
+};
+
+// Cuts each operation into items for the threads. The arithmetic is in the kernels.
+class CpuBackend final : public Backend {
+ public:
+  CpuBackend(const Kernels& kernels, unsigned threads, Heartbeat& heartbeat)
+      : kernels_(kernels), scratch_(threads * sizeof(Scratch)), queue_(threads, heartbeat) {}
+
+  Buffer allocate(size_t bytes) override {
+    auto mapping = std::make_shared<Mapping>(bytes);
+    return {mapping, mapping->data()};
+  }
+
+  void upload(std::span<const float> values, Matrix destination) override {
+    finish();
+    for (size_t row = 0; row < destination.rows; ++row) {
+      std::copy_n(&values[row * destination.columns], destination.columns, destination.row(row));
+    }
+  }
+
+  Matrix fetch(Matrix source) override {
+    finish();
+    return source;
+  }
+
+  void keep_rows(Matrix matrix, std::vector<size_t> rows) override {
+    submit(1, other_, [matrix, rows = std::move(rows)](size_t, unsigned) {
+      for (size_t row = 0; row < rows.size(); ++row) {
+        if (rows[row] != row) std::copy_n(matrix.row(rows[row]), matrix.columns, matrix.row(row));
+      }
+    });
+  }
+
+  void add(Matrix sum, Matrix addend) override {
+    if (addend.rows == 1) addend.stride = 0;
+    by_rows(sum, [=, this](const Split& split, size_t part) {
+      kernels_.add(split.rows(sum, part), split.rows(addend, part));
+    });
+  }
+
+  void norm(Matrix input, NormKind kind, float epsilon, Matrix scale, Matrix bias, Matrix output) override {
+    by_rows(input, [=, this](const Split& split, size_t part) {
+      kernels_.norm(split.rows(input, part), kind, epsilon, scale.address, bias.address,
+                    split.rows(output, part));
+    });
+  }
+
+  void activate(Matrix values, Activation activation, Matrix factors) override {
+    by_rows(values, [=, this](const Split& split, size_t part) {
+      kernels_.activate(split.rows(values, part), activation, split.rows(factors, part));
+    });
+  }
+
+  void rotate(Matrix heads, size_t head_size, Matrix angles) override {
+    by_rows(heads, [=, this](const Split& split, size_t part) {
+      kernels_.rotate(split.rows(heads, part), head_size, split.rows(angles, part));
+    });
+  }
+
+  Operand pack(Matrix input, Format format, const Buffer& room) override {
+    const Operand operand{room.get(), input.rows, format};
+    by_rows(input, [=, this](const Split& split, size_t part) {
+      kernels_.pack(split.rows(input, part), format, packed(operand, split.first(part), 0));
+    });
+    return operand;
+  }
+
+  void multiply(Operand input, Tile tile, Matrix output) override {
+    const bool output_major = tile.view.layout == Layout::output_major;
+    const size_t first_input = output_major ? 0 : tile.first_row;
+    const Split rows(input.rows, divide_up(input.rows, most_product_rows));
+    const Split outputs = split_outputs(tile.view, input.rows);
+    const auto start = after_product_ && first_input == 0 ? WorkQueue::Start::alongside_previous_job
+                                                          : WorkQueue::Start::after_earlier_jobs;
+    auto task = [=, this, tile = std::move(tile)](size_t item, unsigned thread) {
+      const size_t part = item / outputs.count();
+      const size_t first = outputs.first(item % outputs.count());
+      const size_t end = first + outputs.size(item % outputs.count());
+      kernels_.multiply({packed(input, rows.first(part), first_input), tile.view, rows.rows(output, part),
+                         first, end, first_input > 0},
+                        scratch(thread));
+    };
+    after_product_ = true;
+    queue_.submit(rows.count() * outputs.count(), matmul_, std::move(task), start);
+  }
+
+  void attend(const AttentionShape& shape, std::vector<KvRun> runs, Matrix qkv, Matrix output) override {
+    struct Work {
+      AttentionShape shape;
+      std::vector<KvRun> runs;
+      std::vector<AttentionPart> parts;
+    };
+    const auto work = std::make_shared<Work>(Work{shape, std::move(runs), {}});
+    for (const KvRun& run : work->runs) {
+      const size_t queries = run.rows * (shape.heads / shape.kv_heads);
+      // The latest queries have the most to read, so they go first.
+      for (size_t block = divide_up(queries, most_queries); block-- > 0;) {
+        const size_t first = block * most_queries;
+        for (size_t head = 0; head < shape.kv_heads; ++head) {
+          work->parts.push_back(
+              {&work->shape, &run, head, first, std::min(most_queries, queries - first), qkv, output});
+        }
+      }
+    }
+    const Split heads(shape.kv_heads, divide_up(qkv.rows * qkv.columns, least_item_values));
+    submit(heads.count(), attention_, [=, this](size_t part, unsigned) {
+      for (size_t head = heads.first(part); head < heads.first(part) + heads.size(part); ++head) {
+        for (const KvRun& run : work->runs) store_kv(work->shape, run, head, qkv);
+      }
+    });
+    submit(work->parts.size(), attention_, [this, work](size_t part, unsigned thread) {
+      kernels_.attend(work->parts[part], scratch(thread));
+    });
+  }
+
+  void settle(const AttentionShape& shape, std::span<const Buffer> pages,
+              std::vector<Displaced> tokens) override {
+    submit(shape.kv_heads, attention_, [shape, pages, tokens = std::move(tokens)](size_t head, unsigned) {
+      for (const Displaced token : tokens) {
+        HeadPage::holding(token.position, head, pages, shape)
+            .take(HeadPage::holding(token.slot, head, pages, shape), token);
+      }
+    });
+  }
+
+  void copy(const Buffer& source, const Buffer& destination, size_t bytes) override {
+    submit(1, other_, [=](size_t, unsigned) { std::copy_n(source.get(), bytes, destination.get()); });
+  }
+
+  bool help() override { return queue_.help(); }
+  void finish() override { queue_.finish(); }
+  void abandon() noexcept override { queue_.abandon(); }
+
+  BusyTime busy_time() const override {
+    const double threads = queue_.threads();
+    return {matmul_ / threads, attention_ / threads, other_ / threads};
+  }
+
+ private:
+  void submit(size_t items, std::atomic<double>& busy_seconds, WorkQueue::Task task) {
+    after_product_ = false;
+    queue_.submit(items, busy_seconds, std::move(task));
+  }
+
+  template <class Body>
+  void by_rows(Matrix matrix, const Body& body) {
+    const size_t worthwhile = divide_up(matrix.rows * matrix.columns, least_item_values);
+    const Split split(matrix.rows, std::min(worthwhile, size_t{4} * queue_.threads()));
+    submit(split.count(), other_, [split, body](size_t part, unsigned) { body(split, part); });
+  }
+
+  Split split_outputs(const WeightView& weight, size_t rows) const {
+    if (rows > few_rows) return {weight.outputs(), weight.outputs(), panel_outputs};
+    // Cutting an input-major weight finely would leave only slivers of each stored row.
+    const size_t bytes = weight.rows * weight.format.row_bytes(weight.columns);
+    const size_t parts = weight.layout == Layout::input_major ? 1 : divide_up(bytes, few_row_item_bytes);
+    return {weight.outputs(), round_up(parts, queue_.threads()), group_outputs};
+  }
+
+  PackedRows packed(Operand operand, size_t row, size_t column) const {
+    const size_t block_stride = operand.rows * block_words;
+    const size_t block = column / kernels_.block_columns(operand.format);
+    return {reinterpret_cast<uint32_t*>(operand.address) + block * block_stride + row * block_words,
+            block_stride};
+  }
+
+  void store_kv(const AttentionShape& shape, const KvRun& run, size_t kv_head, Matrix qkv) const {
+    for (size_t row = 0; row < run.rows; ++row) {
+      const float* key = qkv.row(run.first_row + row) + (shape.heads + kv_head) * shape.head_size;
+      const float* value = key + shape.kv_heads * shape.head_size;
+      const size_t slot = run.first_slot + row;
+      const auto page = HeadPage::holding(slot, kv_head, run.pages, shape);
+      kernels_.store_kv(key, shape.head_size, shape.kv_format, page.key(slot));
+      kernels_.store_kv(value, shape.head_size, shape.kv_format, page.value(slot));
+    }
+  }
+
+  Scratch& scratch(unsigned thread) const { return reinterpret_cast<Scratch*>(scratch_.data())[thread]; }
+
+  const Kernels& kernels_;
+  Mapping scratch_;
+  bool after_product_ = false;
+  std::atomic<double> matmul_ = 0;
+  std::atomic<double> attention_ = 0;
+  std::atomic<double> other_ = 0;
+  WorkQueue queue_;  // Last, so that its threads stop before the rest is destroyed.
+};
+
+}  // namespace
+
+std::unique_ptr<Backend> make_backend(const Kernels& kernels, unsigned threads, Heartbeat& heartbeat) {
+  return std::make_unique<CpuBackend>(kernels, threads, heartbeat);
+}
+
+}  // namespace noria::cpu

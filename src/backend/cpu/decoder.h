@@ -1,0 +1,164 @@
+#pragma once
+
+#include "backend/cpu/kernels.h"
+#include "backend/cpu/vector.h"
+
+// Turns stored weights into what the matmul consumes: vectors that hold one word of `lanes` outputs.
+namespace noria::cpu::NORIA_ISA {
+
+// Weights are decoded this many inputs at a time: a cache line of 16-bit values.
+constexpr size_t chunk_inputs = 32;
+
+template <class Primitives>
+concept MultipliesBf16 = requires(Floats vector) {
+  Primitives::dot_pairs(vector, vector, vector);
+};
+
+template <class Stored>
+constexpr bool uses_pairs = std::is_same_v<Stored, Bf16>&& MultipliesBf16<Simd>;
+
+// What a word is, and how two are multiplied.
+template <bool Pairs, class Primitives = Simd>
+struct Arithmetic {
+  static constexpr size_t word_inputs = Pairs ? 2 : 1;
+  static constexpr size_t chunk_words = chunk_inputs / word_inputs;
+  static constexpr size_t block_inputs = block_words * word_inputs;
+
+  static Floats multiply_add(Floats weights, Floats activations, Floats sums) {
+    if constexpr (Pairs) {
+      return Primitives::dot_pairs(weights, activations, sums);
+    } else {
+      return Primitives::fma(weights, activations, sums);
+    }
+  }
+
+  // Packs one row, padding its last chunk with zeros.
+  static void pack(const float* values, size_t count, PackedRows packed, size_t row) {
+    for (size_t input = 0; input < round_up(count, chunk_inputs); input += lanes * word_inputs) {
+      Floats words = load_until(values, input, count);
+      if constexpr (Pairs)
+        words = Primitives::round_to_pairs(words, load_until(values, input + lanes, count));
+      store(word_at(packed, input) + row * block_words, words);
+    }
+  }
+
+  static uint32_t* word_at(PackedRows packed, size_t input) {
+    return packed.words + input / block_inputs * packed.block_stride + input % block_inputs / word_inputs;
+  }
+};
+
+// Stored rows of `bytes` each, `stride` apart.
+struct Patch {
+  const std::byte* start = nullptr;
+  size_t stride = 0;
+  size_t rows = 0;
+  size_t bytes = 0;
+};
+
+template <class Stored, Layout Order>
+class Decoder {
+ public:
+  using Math = Arithmetic<uses_pairs<Stored>>;
+  static constexpr bool output_major = Order == Layout::output_major;
+  static constexpr size_t value_bytes = Stored::value_bytes;
+
+  explicit Decoder(const WeightView& weight)
+      : values_(weight.planes[0]),
+        stride_(weight.columns * value_bytes),
+        outputs_(weight.outputs()),
+        inputs_(weight.inputs()) {}
+
+  size_t inputs() const { return inputs_; }
+
+  // The stored bytes of a rectangle of the weight, cut to its edges.
+  Patch patch(size_t output, size_t outputs, size_t input, size_t inputs) const {
+    if (output >= outputs_ || input >= inputs_) return {values_, stride_, 0, 0};
+    outputs = std::min(outputs, outputs_ - output);
+    inputs = std::min(inputs, inputs_ - input);
+    return {address(output, input), stride_, output_major ? outputs : inputs,
+            (output_major ? inputs : outputs) * value_bytes};
+  }
+
+  // Calls consume(word, vector) for each word of the chunk at `input`, in order. Past an edge, weights are 0.
+  template <class Consume>
+  [[gnu::always_inline]] void chunk(size_t output, size_t input, const Consume& consume) {
+    const std::byte* start = padded_.data();
+    size_t stride = padded_stride;
+    if (output + lanes <= outputs_ && input + chunk_inputs <= inputs_) [[likely]] {
+      start = address(output, input);
+      stride = stride_;
+    } else {
+      pad(patch(output, lanes, input, chunk_inputs));
+    }
+    if constexpr (output_major) {
+      transpose_chunk(start, stride, consume);
+    } else {
+      read_chunk(start, stride, consume);
+    }
+  }
+
+ private:
+  static constexpr size_t padded_stride = (output_major ? chunk_inputs : lanes) * value_bytes;
+
+  const std::byte* address(size_t output, size_t input) const {
+    return output_major ? values_ + output * stride_ + input * value_bytes
+                        : values_ + input * stride_ + output * value_bytes;
+  }
+
+  [[gnu::noinline]] void pad(Patch edge) {
+    padded_.fill(std::byte{0});
+    for (size_t row = 0; row < edge.rows; ++row) {
+      memcpy(&padded_[row * padded_stride], edge.start + row * edge.stride, edge.bytes);
+    }
+  }
+
+  template <class Consume>
+  [[gnu::always_inline]] static void transpose_chunk(const std::byte* start, size_t stride,
+                                                     const Consume& consume) {
+    // BF16 is transposed two values to a lane, which halves the shuffles.
+    constexpr bool paired = std::is_same_v<Stored, Bf16>;
+    constexpr size_t load_inputs = paired ? 2 * lanes : lanes;
+    unroll<chunk_inputs / load_inputs>([&](auto part) __attribute__((always_inline)) {
+      constexpr size_t offset = part * load_inputs * value_bytes;
+      Floats block[lanes];
+      const std::byte* row = start + offset;
+      unroll<lanes>([&](auto lane) __attribute__((always_inline)) {
+        block[lane] = paired ? load(row) : Stored::template decode_lanes<Simd>(row);
+        row += stride;
+      });
+      Simd::transpose(block);
+      unroll<lanes>([&](auto lane) __attribute__((always_inline)) {
+        constexpr size_t word = part * lanes + lane;
+        if constexpr (paired && !uses_pairs<Stored>) {
+          const auto pairs = same_bits<Words>(block[lane]);
+          consume(2 * word, same_bits<Floats>(pairs << 16));
+          consume(2 * word + 1, same_bits<Floats>(pairs & 0xffff0000));
+        } else {
+          consume(word, block[lane]);
+        }
+      });
+    });
+  }
+
+  template <class Consume>
+  [[gnu::always_inline]] static void read_chunk(const std::byte* row, size_t stride, const Consume& consume) {
+    const auto next_row = [&] { return std::exchange(row, row + stride); };
+#pragma GCC unroll 4
+    for (size_t word = 0; word < Math::chunk_words; ++word) {
+      if constexpr (uses_pairs<Stored>) {
+        const Words first = Simd::widen(next_row());
+        consume(word, same_bits<Floats>(first | Simd::widen(next_row()) << 16));
+      } else {
+        consume(word, Stored::template decode_lanes<Simd>(next_row()));
+      }
+    }
+  }
+
+  const std::byte* values_;
+  size_t stride_;
+  size_t outputs_;
+  size_t inputs_;
+  std::array<std::byte, lanes * chunk_inputs * value_bytes> padded_;
+};
+
+}  // namespace noria::cpu::NORIA_ISA

@@ -1,0 +1,25 @@
+// Compiled once for each instruction set, which NORIA_ISA names.
+
+#include "backend/cpu/attention.h"
+#include "backend/cpu/elementwise.h"
+#include "backend/cpu/exercise.h"
+#include "backend/cpu/matmul.h"
+
+namespace noria::cpu {
+
+extern constinit const Kernels NORIA_KERNELS{
+    .name = NORIA_ISA_NAME,
+    .block_columns = NORIA_ISA::block_columns,
+    .pack = NORIA_ISA::pack,
+    .multiply = NORIA_ISA::multiply,
+    .store_kv = NORIA_ISA::store_kv,
+    .attend = NORIA_ISA::attend,
+    .add = NORIA_ISA::add,
+    .norm = NORIA_ISA::norm,
+    .activate = NORIA_ISA::activate,
+    .rotate = NORIA_ISA::rotate,
+    .exercise_arithmetic = NORIA_ISA::exercise_arithmetic,
+    .exercise_memory = NORIA_ISA::exercise_memory,
+};
+
+}  // namespace noria::cpu

@@ -1,0 +1,56 @@
+#include "checkpoint/json.h"
+
+#include "base/fail.h"
+#include "base/file.h"
+
+namespace noria {
+namespace {
+
+// Copying and printing a value recurse, so depth is checked before there is a value.
+void check_depth(std::string_view text, const std::string& source) {
+  size_t depth = 0;
+  bool quoted = false;
+  for (size_t i = 0; i < text.size(); ++i) {
+    const char c = text[i];
+    if (c == '"') quoted = !quoted;
+    if (c == '\\') ++i;
+    if (quoted) continue;
+    if (c == '}' || c == ']') depth = minus_or_zero(depth, 1);
+    if ((c == '{' || c == '[') && ++depth > deepest_json) {
+      fail(source, " nests deeper than the limit of ", deepest_json, " levels");
+    }
+  }
+}
+
+}  // namespace
+
+Json parse_json_object(std::string_view text, const std::string& source) {
+  check_depth(text, source);
+  Json value;
+  try {
+    value = Json::parse(text);
+  } catch (const Json::parse_error& error) {
+    fail(source, " is not valid UTF-8 JSON: error at byte ", error.byte);
+  } catch (const Json::out_of_range&) {
+    fail(source, " holds a number that is too large");
+  }
+  if (!value.is_object()) fail(source, " is not a JSON object");
+  return value;
+}
+
+Json read_json_object(const std::filesystem::path& path) {
+  const File file(path);
+  if (file.size() > largest_json)
+    fail(file.name(), " is larger than the limit of ", format_size(largest_json));
+  std::string text(file.size(), '\0');
+  file.read(0, text.size(), text.data());
+  return parse_json_object(text, file.name());
+}
+
+std::string excerpt(const Json& value) {
+  constexpr size_t longest = 120;
+  const std::string text = value.dump(-1, ' ', true, Json::error_handler_t::replace);
+  return text.size() > longest ? text.substr(0, longest) + "..." : text;
+}
+
+}  // namespace noria

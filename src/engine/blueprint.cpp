@@ -1,0 +1,136 @@
+#include "engine/blueprint.h"
+
+#include <algorithm>
+#include <map>
+
+#include "backend/cpu/cpu_backend.h"
+#include "base/os.h"
+#include "model/decoder.h"
+#include "model/family.h"
+
+namespace noria {
+namespace {
+
+constexpr unsigned most_threads = 1024;
+
+// The least budget leaves room for a short exchange.
+constexpr size_t least_context = 256;
+
+// Noria's own code, its reading threads, small allocations, and what it keeps about each tile and each row.
+constexpr size_t library_bytes = 6 * MiB;
+constexpr size_t tile_record_bytes = 768;
+constexpr size_t row_record_bytes = 2 * KiB;
+
+Options with_defaults(Options options) {
+  if (options.threads > most_threads) fail(options.threads, " threads is past the limit of ", most_threads);
+  if (options.threads == 0) options.threads = os::usable_cores();
+  if (options.memory == 0) options.memory = Budget::default_for(os::available_memory());
+  return options;
+}
+
+Catalogue find_weights(const std::filesystem::path& folder, const Config& config,
+                       Blueprint::Weights weights) {
+  check_supported(config);
+  if (weights == Blueprint::Weights::optional) {
+    const auto files = safetensors_files(folder);
+    const auto exists = [&](const std::string& name) { return std::filesystem::exists(folder / name); };
+    if (files.empty() || !std::all_of(files.begin(), files.end(), exists)) return Catalogue::assume(config);
+  }
+  return Catalogue::open(folder);
+}
+
+Needs needs_of(const Architecture& model, const Tiling& tiling, const Options& options) {
+  return {
+      .fixed_bytes = options.host_bytes + library_bytes + options.threads * cpu::thread_bytes +
+                     tiling.tiles().size() * tile_record_bytes + Decoder::vector_bytes(model) +
+                     Workspace::fixed_bytes(model) + Sampler::scratch_bytes(model.vocabulary),
+      .row_bytes = Workspace::row_bytes(model) + row_record_bytes,
+      .request_bytes = model.vocabulary * sizeof(float),
+      .kv_layers = model.kv_layers(),
+  };
+}
+
+std::string main_format(const Architecture& model) {
+  std::map<std::string_view, size_t> bytes;
+  for (const Weight& matrix : model.matrices) bytes[matrix.format.name()] += matrix.bytes();
+  const auto fewer = [](const auto& a, const auto& b) { return a.second < b.second; };
+  return std::string(std::max_element(bytes.begin(), bytes.end(), fewer)->first);
+}
+
+Plan summarise(const Architecture& model, const Tiling& tiling, const Budget& budget,
+               const Options& options) {
+  const size_t needed_context = options.context > 0 ? model.context : std::min(model.context, least_context);
+  const size_t least = round_up(budget.least_for(needed_context), MiB);
+  if (budget.bytes() < least) {
+    fail("a memory budget of ", format_size(budget.bytes()), " is too small for this model",
+         options.context > 0 ? concat(" with a context of ", model.context, " tokens") : "",
+         "; the least that will do is ", least / MiB, "M");
+  }
+  const size_t held = budget.request_bytes(1);
+  const size_t workspace = Budget::row_step * budget.needs().row_bytes;
+  const Placement placement = budget.place(budget.tile_room(held, Budget::row_step));
+  const size_t resident = tiling.resident_bytes(placement.resident_room);
+  const size_t all_resident =
+      budget.needs().fixed_bytes + workspace + tiling.total_room() + budget.request_bytes(needed_context);
+  const size_t pass_rows = budget.pass_rows(held);
+  size_t operations = 0;
+  for (const Weight& matrix : model.matrices) operations += 2 * matrix.parameters();
+  return {
+      .family = model.family,
+      .format = main_format(model),
+      .layers = model.layers.size(),
+      .vocabulary = model.vocabulary,
+      .parameters = model.parameters(),
+      .weight_bytes = model.weight_bytes(),
+      .operations_per_token = operations,
+      .memory_bytes = budget.bytes(),
+      .minimum_memory_bytes = least,
+      .all_resident_memory_bytes = round_up(all_resident, MiB),
+      .threads = options.threads,
+      .context = std::min(model.context, budget.most_tokens()),
+      .model_context = model.context,
+      .pass_rows = options.pass_rows > 0 ? std::min(options.pass_rows, pass_rows) : pass_rows,
+      .resident_bytes = resident,
+      .read_bytes_per_token = tiling.resident_bytes(tiling.total_room()) - resident,
+      .ring_bytes = placement.ring_room,
+      .workspace_bytes = workspace,
+      .overhead_bytes = budget.needs().fixed_bytes,
+      .kv_bytes_per_token = KvCache::bytes(budget.needs().kv_layers, 1) / AttentionShape::page_slots,
+  };
+}
+
+}  // namespace
+
+Blueprint::Blueprint(const std::filesystem::path& folder, const Options& wanted, Weights weights)
+    : options(with_defaults(wanted)),
+      config(Config::read(folder / "config.json")),
+      catalogue(find_weights(folder, config, weights)),
+      model(describe(config, catalogue, options.context)),
+      generation(folder, config),
+      tiling(model.matrices),
+      budget(options.memory, needs_of(model, tiling, options), tiling),
+      plan(summarise(model, tiling, budget, options)) {}
+
+void Blueprint::grow_host_bytes(size_t bytes) {
+  Budget smaller = budget;
+  smaller.add_fixed(bytes);
+  plan = summarise(model, tiling, smaller, options);
+  budget.add_fixed(bytes);
+  options.host_bytes += bytes;
+}
+
+Plan make_plan(const std::filesystem::path& folder, const Options& options) {
+  return Blueprint(folder, options, Blueprint::Weights::optional).plan;
+}
+
+size_t vocabulary_size(const std::filesystem::path& folder) {
+  const Config config = Config::read(folder / "config.json");
+  Catalogue catalogue = Catalogue::assume(config);
+  return describe(config, catalogue, 0).vocabulary;
+}
+
+std::vector<std::string> weight_files(const std::filesystem::path& folder) {
+  return safetensors_files(folder);
+}
+
+}  // namespace noria

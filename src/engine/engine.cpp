@@ -1,0 +1,112 @@
+#include "noria/engine.h"
+
+#include <map>
+
+#include "engine/blueprint.h"
+#include "engine/runner.h"
+#include "engine/scheduler.h"
+
+namespace noria {
+
+class Engine::Parts {
+ public:
+  Parts(const std::filesystem::path& folder, const Options& options)
+      : blueprint(folder, options, Blueprint::Weights::required),
+        runner(blueprint),
+        scheduler(blueprint.budget, options.pass_rows) {}
+
+  Blueprint blueprint;
+  Runner runner;
+  Scheduler scheduler;
+  std::map<RequestId, Job> jobs;
+  RequestId next_id = 0;
+};
+
+Engine::Engine(const std::filesystem::path& folder, const Options& options)
+    : parts_(std::make_unique<Parts>(folder, options)) {}
+
+Engine::~Engine() = default;
+
+Answer Engine::generate(Request request) {
+  const RequestId id = submit(std::move(request));
+  try {
+    while (!parts_->jobs.at(id).done()) step();
+  } catch (...) {
+    cancel(id);
+    throw;
+  }
+  return take(id);
+}
+
+std::vector<float> Engine::logits(std::vector<Token> tokens) {
+  // A prompt that is too long is refused by `generate`, before there is much to allocate.
+  std::vector<float> values(tokens.size() <= plan().context ? tokens.size() * plan().vocabulary : 0);
+  Request request;
+  request.prompt = std::move(tokens);
+  request.max_tokens = 0;
+  request.prompt_logits = values;
+  generate(std::move(request));
+  return values;
+}
+
+Engine::RequestId Engine::submit(Request request) {
+  const RequestId id = parts_->next_id++;
+  Job& job = parts_->jobs.try_emplace(id, std::move(request), parts_->blueprint, parts_->runner.backend())
+                 .first->second;
+  if (!job.done()) parts_->scheduler.add(job);
+  return id;
+}
+
+void Engine::step() {
+  const Schedule schedule = parts_->scheduler.next();
+  if (schedule.rows == 0) return;
+  parts_->runner.run(schedule);
+  for (const auto [job, rows] : schedule.shares) {
+    if (job->unprocessed() == 0) job->advance();
+    if (job->done()) parts_->scheduler.remove(*job);
+  }
+}
+
+Answer Engine::take(RequestId id) {
+  const auto found = parts_->jobs.find(id);
+  if (found == parts_->jobs.end()) fail("request ", id, " has ended or was cancelled");
+  Job& job = found->second;
+  Answer answer{{job.tokens.begin() + static_cast<ptrdiff_t>(job.reported_tokens), job.tokens.end()},
+                job.finish};
+  const std::string error = job.error;
+  job.reported_tokens = job.tokens.size();
+  if (job.done()) parts_->jobs.erase(found);
+  if (!error.empty()) fail(error);
+  return answer;
+}
+
+void Engine::cancel(RequestId id) noexcept {
+  const auto found = parts_->jobs.find(id);
+  if (found == parts_->jobs.end()) return;
+  parts_->scheduler.remove(found->second);
+  parts_->jobs.erase(found);
+}
+
+void Engine::on_progress(std::function<void(const Progress&)> listener) {
+  parts_->runner.on_progress(std::move(listener));
+}
+
+void Engine::grow_host_bytes(size_t bytes) {
+  const Budget& budget = parts_->blueprint.budget;
+  size_t promised = parts_->scheduler.promised_bytes();
+  for (const auto& [id, job] : parts_->jobs)
+    promised = std::max(promised, budget.request_bytes(job.most_tokens));
+  if (promised > 0 && promised + bytes > budget.request_room()) {
+    fail("the memory budget has no room for ", format_size(bytes), " more while other requests run");
+  }
+  parts_->blueprint.grow_host_bytes(bytes);
+  parts_->runner.fit(1, parts_->scheduler.held_bytes());
+}
+
+const Plan& Engine::plan() const { return parts_->blueprint.plan; }
+
+const Stats& Engine::stats() const { return parts_->runner.stats(); }
+
+const std::vector<Token>& Engine::end_tokens() const { return parts_->blueprint.generation.end_tokens(); }
+
+}  // namespace noria

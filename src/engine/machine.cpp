@@ -1,0 +1,96 @@
+#include "noria/machine.h"
+
+#include <atomic>
+#include <cstring>
+#include <future>
+
+#include "backend/cpu/kernels.h"
+#include "base/clock.h"
+#include "base/fail.h"
+#include "base/file.h"
+#include "base/mapping.h"
+#include "base/os.h"
+#include "memory/reader.h"
+
+namespace noria {
+namespace {
+
+// Repeats work(thread) on each thread for about `seconds`, and returns the sum of its results per second.
+template <class Work>
+double measure_rate(unsigned threads, double seconds, const Work& work) {
+  const double start = now();
+  std::vector<std::future<size_t>> counts;
+  for (unsigned thread = 0; thread < threads; ++thread) {
+    counts.push_back(std::async(std::launch::async, [&, thread] {
+      size_t count = work(thread);
+      while (now() < start + seconds) count += work(thread);
+      return count;
+    }));
+  }
+  size_t total = 0;
+  for (auto& count : counts) total += count.get();
+  return static_cast<double>(total) / (now() - start);
+}
+
+// The first touch of a page is slow, and is not what is being measured.
+Mapping touched_memory(size_t bytes) {
+  Mapping memory(bytes);
+  memset(memory.data(), 1, bytes);
+  return memory;
+}
+
+}  // namespace
+
+size_t available_memory() { return os::available_memory(); }
+size_t resident_memory() { return os::resident_memory(); }
+size_t peak_resident_memory() { return os::peak_resident_memory(); }
+unsigned default_threads() { return os::usable_cores(); }
+bool on_windows_mount(const std::filesystem::path& path) { return os::on_windows_mount(path); }
+
+std::string instruction_set() { return cpu::choose_kernels().name; }
+
+std::vector<std::string> instruction_sets() {
+  std::vector<std::string> names;
+  for (const cpu::Kernels* kernels : cpu::supported_kernels()) names.emplace_back(kernels->name);
+  return names;
+}
+
+double measure_disk(const std::vector<std::filesystem::path>& files, double seconds) {
+  constexpr size_t piece = 8 * MiB;
+  std::vector<std::pair<std::shared_ptr<File>, size_t>> pieces;
+  for (const auto& path : files) {
+    const auto file = std::make_shared<File>(path);
+    for (size_t offset = 0; offset < file->size(); offset += piece) pieces.emplace_back(file, offset);
+  }
+  if (pieces.empty()) fail("there is nothing to read in the files given");
+  const Mapping memory = touched_memory(Reader::threads * piece);
+  std::atomic<size_t> reads = 0;
+  return measure_rate(Reader::threads, seconds, [&](unsigned thread) {
+    constexpr size_t prime_stride = 1'000'003;
+    const auto& [file, offset] = pieces[reads++ * prime_stride % pieces.size()];
+    const size_t bytes = std::min(piece, file->size() - offset);
+    file->stream(offset, bytes, memory.data() + thread * piece);
+    return bytes;
+  });
+}
+
+double measure_memory(size_t bytes, unsigned threads, double seconds) {
+  const cpu::Kernels& kernels = cpu::choose_kernels();
+  if (threads == 0) threads = default_threads();
+  const size_t share = std::max(round_down(bytes / threads, MiB), MiB);
+  const Mapping memory = touched_memory(share * threads);
+  return measure_rate(threads, seconds, [&](unsigned thread) {
+    kernels.exercise_memory(memory.data() + thread * share, share);
+    return share;
+  });
+}
+
+double measure_arithmetic(const std::string& format, unsigned threads, double seconds) {
+  const cpu::Kernels& kernels = cpu::choose_kernels();
+  const auto stored = Format::named(format);
+  if (!stored) fail("there is no weight format called ", format);
+  return measure_rate(threads > 0 ? threads : default_threads(), seconds,
+                      [&, known = *stored](unsigned) { return kernels.exercise_arithmetic(known, 100'000); });
+}
+
+}  // namespace noria

@@ -1,0 +1,125 @@
+#include "engine/runner.h"
+
+#include "backend/cpu/cpu_backend.h"
+#include "base/os.h"
+
+namespace noria {
+namespace {
+
+constexpr double valve_period_seconds = 0.25;
+
+void add_difference(PassStats& total, const PassStats& before, const PassStats& after) {
+  total.bytes_read += after.bytes_read - before.bytes_read;
+  for (const auto field :
+       {&PassStats::operations, &PassStats::seconds, &PassStats::disk_seconds, &PassStats::waiting_seconds,
+        &PassStats::matmul_seconds, &PassStats::attention_seconds, &PassStats::other_seconds}) {
+    total.*field += after.*field - before.*field;
+  }
+}
+
+}  // namespace
+
+Runner::Runner(const Blueprint& blueprint)
+    : blueprint_(blueprint),
+      backend_(cpu::make_backend(cpu::choose_kernels(), blueprint.options.threads, heartbeat_)),
+      store_(blueprint.tiling, *backend_, heartbeat_),
+      decoder_(blueprint.model, blueprint.tiling, store_, *backend_) {
+  heartbeat_.listen([this] { report(false); });
+}
+
+void Runner::on_progress(std::function<void(const Progress&)> listener) { listener_ = std::move(listener); }
+
+void Runner::report(bool ended) {
+  if (!listener_ || (ended && progress_.seconds == 0)) return;
+  progress_.share = decoder_.progress();
+  progress_.seconds = now() - pass_start_;
+  progress_.ended = ended;
+  listener_(progress_);
+}
+
+void Runner::run(const Schedule& schedule) {
+  const PassStats before = counters();
+  progress_ = {schedule.rows, schedule.prompt_rows, schedule.prompt_left};
+  pass_start_ = before.seconds;
+  fit(schedule.rows, schedule.held_bytes);
+  forward(schedule);
+  PassStats& total = schedule.prompt_rows > 0 ? stats_.prefill : stats_.decode;
+  ++total.passes;
+  total.rows += schedule.rows;
+  add_difference(total, before, counters());
+}
+
+void Runner::fit(size_t rows, size_t held_bytes) {
+  const Budget& budget = blueprint_.budget;
+  const size_t all_tiles = blueprint_.tiling.total_room();
+  rows = round_up(rows, Budget::row_step);
+  // A workspace that is larger than needed stays if it costs no weights.
+  if (workspace_.rows > rows &&
+      std::min(budget.tile_room(held_bytes, workspace_.rows), valve_.cap()) >= all_tiles) {
+    rows = workspace_.rows;
+  }
+  const size_t room = std::min(budget.tile_room(held_bytes, rows), all_tiles);
+  if (now() >= valve_due_) {
+    valve_due_ = now() + valve_period_seconds;
+    valve_.update(os::available_memory(), store_.placement().total() - store_.unfilled_room(), room);
+  }
+  // What shrinks goes first.
+  if (rows != workspace_.rows) workspace_ = Workspace();
+  store_.place(budget.place(std::min(room, valve_.cap())));
+  if (rows != workspace_.rows) workspace_ = Workspace(blueprint_.model, *backend_, rows);
+}
+
+void Runner::forward(const Schedule& schedule) {
+  const size_t vocabulary = blueprint_.model.vocabulary;
+  std::vector<Row> rows;
+  std::vector<size_t> last_rows;
+  std::vector<std::pair<size_t, float*>> destinations;  // Of the logits of each row that asks.
+  size_t asking = 0;
+  for (const auto [job, count] : schedule.shares) {
+    for (size_t i = 0; i < count; ++i) {
+      const size_t position = job->cache.length() + i;
+      const size_t earlier = destinations.size();
+      if (!job->prompt_logits.empty())
+        destinations.emplace_back(asking, &job->prompt_logits[position * vocabulary]);
+      if (job->samples_at(position)) {
+        job->logits.resize(vocabulary);
+        destinations.emplace_back(asking, job->logits.data());
+      }
+      const bool asks = destinations.size() > earlier;
+      asking += asks ? 1 : 0;
+      const auto parent = i > 0 ? std::optional(rows.size() - 1) : std::nullopt;
+      rows.push_back({static_cast<size_t>(job->tokens[position]), position, &job->cache, parent, asks});
+    }
+    last_rows.push_back(rows.size() - 1);
+  }
+
+  const RowLayout layout(rows);
+  try {
+    decoder_.forward(layout, workspace_, [&](size_t first_token, Matrix logits) {
+      for (const auto& [row, destination] : destinations) {
+        std::copy_n(logits.row(row), logits.columns, destination + first_token);
+      }
+    });
+  } catch (...) {
+    report(true);
+    throw;
+  }
+  report(true);
+  for (const auto& file : blueprint_.catalogue.files()) file->check_unchanged();
+  for (const size_t row : last_rows) layout.commit(row);
+}
+
+PassStats Runner::counters() const {
+  const Reader::Totals reads = store_.read_totals();
+  const BusyTime busy = backend_->busy_time();
+  return {.bytes_read = reads.bytes,
+          .operations = decoder_.operations(),
+          .seconds = now(),
+          .disk_seconds = reads.busy_seconds,
+          .waiting_seconds = store_.waiting_seconds(),
+          .matmul_seconds = busy.matmul,
+          .attention_seconds = busy.attention,
+          .other_seconds = busy.other};
+}
+
+}  // namespace noria

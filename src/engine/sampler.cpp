@@ -1,0 +1,128 @@
+#include "engine/sampler.h"
+
+#include <algorithm>
+#include <cmath>
+#include <numeric>
+#include <vector>
+
+#include "base/fail.h"
+
+namespace noria {
+namespace {
+
+struct Candidate {
+  float weight;  // Its probability over that of the likeliest token.
+  Token token;
+};
+
+// A token this far below the best could not win under any noise that is drawn.
+constexpr float hopeless_gap = 40;
+
+bool likelier(Candidate a, Candidate b) {
+  return a.weight > b.weight || (a.weight == b.weight && a.token < b.token);
+}
+
+// SplitMix64's output function.
+uint64_t mix(uint64_t value) {
+  value += 0x9e3779b97f4a7c15;
+  value = (value ^ (value >> 30)) * 0xbf58476d1ce4e5b9;
+  value = (value ^ (value >> 27)) * 0x94d049bb133111eb;
+  return value ^ (value >> 31);
+}
+
+void penalise(std::span<float> logits, std::span<const Token> history, float penalty) {
+  std::vector<bool> seen(logits.size());
+  for (const Token token : history) {
+    if (seen[token]) continue;
+    seen[token] = true;
+    logits[token] = logits[token] < 0 ? logits[token] * penalty : logits[token] / penalty;
+  }
+}
+
+template <class Iterator>
+double mass(Iterator first, Iterator last) {
+  return std::accumulate(first, last, 0.0, [](double sum, Candidate next) { return sum + next.weight; });
+}
+
+// Tokens that tie with the last one kept stay too.
+void keep_top_k(std::vector<Candidate>& candidates, size_t count) {
+  const auto last = candidates.begin() + static_cast<ptrdiff_t>(count - 1);
+  std::nth_element(candidates.begin(), last, candidates.end(), likelier);
+  std::erase_if(candidates, [least = last->weight](Candidate other) { return other.weight < least; });
+}
+
+// Finds the fewest tokens that hold `share` of the mass by halving, which takes linear time.
+void keep_top_p(std::vector<Candidate>& candidates, double share) {
+  double missing = share * mass(candidates.begin(), candidates.end());
+  auto first = candidates.begin();
+  auto last = candidates.end();
+  while (last - first > 1) {
+    const auto middle = first + (last - first) / 2;
+    std::nth_element(first, middle, last, likelier);
+    const double upper = mass(first, middle);
+    if (upper >= missing) {
+      last = middle;
+    } else {
+      missing -= upper;
+      first = middle;
+    }
+  }
+  candidates.erase(last, candidates.end());
+}
+
+// Taking the largest weight / E, with E exponentially distributed, is the same as adding Gumbel noise.
+Token race(std::span<const Candidate> candidates, uint64_t key) {
+  Token winner = 0;
+  double best = 0;
+  for (const auto [weight, token] : candidates) {
+    const double uniform =
+        (static_cast<double>(mix(key + static_cast<uint64_t>(token)) >> 12) + 0.5) * 0x1p-52;
+    if (weight < best * uniform) continue;  // E is at least `uniform`, so this spares most logarithms.
+    const double score = weight / -std::log1p(-uniform);
+    if (score > best) {
+      best = score;
+      winner = token;
+    }
+  }
+  return winner;
+}
+
+}  // namespace
+
+size_t Sampler::scratch_bytes(size_t vocabulary) { return vocabulary * (sizeof(Candidate) + 1); }
+
+void Sampler::check() const {
+  if (!(temperature >= 0 && std::isfinite(temperature)))
+    fail("temperature must be 0 or more, not ", temperature);
+  if (!(top_p > 0 && top_p <= 1)) fail("top_p must be above 0 and at most 1, not ", top_p);
+  if (!(min_p >= 0 && min_p <= 1)) fail("min_p must be from 0 to 1, not ", min_p);
+  if (!(repetition_penalty >= 0.01F && repetition_penalty <= 100)) {
+    fail("repetition_penalty must be from 0.01 to 100, not ", repetition_penalty);
+  }
+}
+
+Token Sampler::pick(std::span<float> logits, std::span<const Token> history) const {
+  if (repetition_penalty != 1) penalise(logits, history, repetition_penalty);
+  size_t best = 0;
+  float largest = logits[0];
+  for (size_t token = 1; token < logits.size(); ++token) {
+    if (logits[token] > largest) [[unlikely]] {
+      largest = logits[token];
+      best = token;
+    }
+  }
+  if (temperature == 0) return static_cast<Token>(best);
+
+  std::vector<Candidate> candidates;
+  candidates.reserve(logits.size());
+  for (size_t token = 0; token < logits.size(); ++token) {
+    const float gap = (largest - logits[token]) / temperature;
+    if (gap < hopeless_gap) candidates.push_back({std::exp(-gap), static_cast<Token>(token)});
+  }
+  if (top_k > 0 && top_k < candidates.size()) keep_top_k(candidates, top_k);
+  if (top_p < 1) keep_top_p(candidates, top_p);
+  if (min_p > 0) std::erase_if(candidates, [this](Candidate other) { return other.weight < min_p; });
+  return race(candidates, mix(mix(seed) + history.size()));
+}
+
+}  // namespace noria

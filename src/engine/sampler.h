@@ -1,0 +1,29 @@
+#pragma once
+
+#include <span>
+
+#include "noria/request.h"
+
+namespace noria {
+
+// Sampling with every choice made.
+struct Sampler {
+  float repetition_penalty = 1;
+  float temperature = 0;
+  size_t top_k = 0;
+  float top_p = 1;
+  float min_p = 0;
+  uint64_t seed = 0;
+
+  // The memory that `pick` needs.
+  static size_t scratch_bytes(size_t vocabulary);
+
+  // Throws for a value out of range.
+  void check() const;
+
+  // The token that follows `history`. It is a pure function: the noise depends only on the seed, the
+  // position and the token. The logits must be finite, and are overwritten.
+  Token pick(std::span<float> logits, std::span<const Token> history) const;
+};
+
+}  // namespace noria

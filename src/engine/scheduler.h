@@ -1,0 +1,50 @@
+#pragma once
+
+#include <deque>
+#include <vector>
+
+#include "engine/job.h"
+#include "memory/budget.h"
+
+namespace noria {
+
+// The work of one pass.
+struct Schedule {
+  struct Share {
+    Job* job;
+    size_t rows;
+  };
+
+  std::vector<Share> shares;
+  size_t rows = 0;
+  size_t prompt_rows = 0;
+  size_t prompt_left = 0;
+  size_t held_bytes = 0;  // By all running jobs, once this pass has run.
+};
+
+// Chooses the rows of each pass. Jobs start in the order given, once the budget has room for the longest
+// that they may grow, so a running job never fails for memory.
+class Scheduler {
+ public:
+  // A `most_rows` of 0 leaves the size of a pass to the budget.
+  Scheduler(const Budget& budget, size_t most_rows) : budget_(budget), most_rows_(most_rows) {}
+
+  void add(Job& job) { waiting_.push_back(&job); }
+  void remove(const Job& job);
+
+  Schedule next();
+
+  // What the running jobs hold now, and may come to hold.
+  size_t held_bytes() const;
+  size_t promised_bytes() const;
+
+ private:
+  void admit();
+
+  const Budget& budget_;
+  size_t most_rows_;
+  std::deque<Job*> waiting_;
+  std::vector<Job*> running_;
+};
+
+}  // namespace noria

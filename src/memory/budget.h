@@ -1,0 +1,64 @@
+#pragma once
+
+#include <span>
+#include <vector>
+
+#include "backend/backend.h"
+#include "memory/store.h"
+#include "memory/tiling.h"
+
+namespace noria {
+
+// What a model needs beside its tiles.
+struct Needs {
+  size_t fixed_bytes = 0;    // The host program, threads, norms and biases.
+  size_t row_bytes = 0;      // Activations, for each row of a pass.
+  size_t request_bytes = 0;  // For each running request, beside its KV.
+  std::vector<AttentionShape> kv_layers;
+};
+
+// Divides a memory budget. Everything here is a pure function of shapes and sizes: `noria plan` prints
+// its answers and the engine obeys them. Tiles get whatever the work at hand leaves.
+class Budget {
+ public:
+  // Every budget has room for a pass of this many rows, and workspaces grow in such steps.
+  static constexpr size_t row_step = 16;
+
+  Budget(size_t bytes, Needs needs, const Tiling& tiling);
+
+  // The budget to use on a machine with this much available, when the user names none.
+  static size_t default_for(size_t available);
+
+  size_t bytes() const { return bytes_; }
+  const Needs& needs() const { return needs_; }
+  void add_fixed(size_t bytes) { needs_.fixed_bytes += bytes; }
+
+  // What a request holds once its sequence has this many tokens.
+  size_t request_bytes(size_t tokens) const;
+
+  // The least budget that can run one such request.
+  size_t least_for(size_t tokens) const { return floor() + request_bytes(tokens); }
+
+  // The most that running requests may hold together, and the longest sequence that this allows.
+  size_t request_room() const { return minus_or_zero(bytes_, floor()); }
+  size_t most_tokens() const;
+
+  // The rows that a pass may have while requests hold `held` bytes.
+  size_t pass_rows(size_t held) const;
+
+  // What is left for tiles while requests hold `held` bytes and the workspace has `rows` rows.
+  size_t tile_room(size_t held, size_t rows) const;
+
+  // How to use that room.
+  Placement place(size_t room) const;
+
+ private:
+  size_t floor() const;
+
+  size_t bytes_;
+  Needs needs_;
+  size_t all_tiles_;
+  size_t least_ring_;
+};
+
+}  // namespace noria

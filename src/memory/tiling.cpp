@@ -1,0 +1,73 @@
+#include "memory/tiling.h"
+
+#include <algorithm>
+#include <numeric>
+
+#include "backend/backend.h"
+#include "base/fail.h"
+
+namespace noria {
+namespace {
+
+// Reads of a few MiB reach a disk's speed. A small model gets smaller tiles, so that it can stream too.
+constexpr size_t smallest_tile = 2 * MiB;
+constexpr size_t largest_tile = 8 * MiB;
+constexpr size_t wanted_tiles = 256;
+constexpr size_t output_unit = 64;
+constexpr size_t most_tiles = size_t{1} << 20;
+
+size_t rows_per_tile(const Weight& weight, size_t tile_bytes) {
+  const bool output_major = weight.layout == Layout::output_major;
+  const size_t unit = std::lcm(weight.row_unit(), output_major ? output_unit : Operand::column_unit);
+  const size_t fitting = std::min(tile_bytes / divide_up(weight.bytes(), weight.rows), Tiling::most_rows);
+  const size_t tiles = divide_up(weight.rows, std::max(round_down(fitting, unit), unit));
+  return round_up(divide_up(weight.rows, tiles), unit);
+}
+
+}  // namespace
+
+Tiling::Tiling(std::span<const Weight> weights) {
+  size_t bytes = 0;
+  for (const Weight& weight : weights) bytes += weight.bytes();
+  const size_t tile_bytes = std::clamp(bytes / wanted_tiles, smallest_tile, largest_tile);
+  for (const Weight& weight : weights) {
+    first_tiles_.push_back(tiles_.size());
+    const size_t step = rows_per_tile(weight, tile_bytes);
+    if (tiles_.size() + weight.rows / step > most_tiles) {
+      fail("the model is larger than the limit of ", most_tiles, " tiles");
+    }
+    for (size_t row = 0; row < weight.rows; row += step) {
+      Entry tile{weight.row_range(row, std::min(step, weight.rows - row)), row};
+      for (const Extent& extent : tile.part.extents)
+        tile.room += File::room_for(extent.bytes(tile.part.rows));
+      largest_room_ = std::max(largest_room_, tile.room);
+      tiles_.push_back(std::move(tile));
+    }
+  }
+  first_tiles_.push_back(tiles_.size());
+  assign_homes();
+}
+
+void Tiling::assign_homes() {
+  // Multiples of the golden ratio that fall below any bound are as evenly spaced as can be.
+  const auto rank = [](size_t index) { return index * 0x9e3779b97f4a7c15; };
+  std::vector<size_t> order(tiles_.size());
+  std::iota(order.begin(), order.end(), 0);
+  std::sort(order.begin(), order.end(), [&](size_t a, size_t b) { return rank(a) < rank(b); });
+  for (const size_t index : order) {
+    tiles_[index].home = total_room_;
+    total_room_ += tiles_[index].room;
+  }
+}
+
+std::span<const Tiling::Entry> Tiling::tiles_of(size_t weight) const {
+  return tiles().subspan(first_tiles_[weight], first_tiles_[weight + 1] - first_tiles_[weight]);
+}
+
+size_t Tiling::resident_bytes(size_t resident_room) const {
+  size_t bytes = 0;
+  for (const Entry& tile : tiles_) bytes += is_resident(tile, resident_room) ? tile.part.bytes() : 0;
+  return bytes;
+}
+
+}  // namespace noria

@@ -1,0 +1,33 @@
+#pragma once
+
+#include "backend/backend.h"
+#include "model/architecture.h"
+
+namespace noria {
+
+// The activations of a pass. Each matrix has room for `rows` rows of the widest layer.
+struct Workspace {
+  // A workspace takes no more than fixed_bytes + rows * row_bytes.
+  static size_t row_bytes(const Architecture& model);
+  static size_t fixed_bytes(const Architecture& model);
+
+  Workspace() = default;
+  Workspace(const Architecture& model, Backend& backend, size_t rows);
+
+  size_t rows = 0;
+  Matrix residual;  // [hidden]
+  Matrix branch;    // [hidden]: a norm's output, then a sublayer's
+  Matrix attended;  // [heads * head size]
+  Matrix angles;    // [rotated width]
+  Matrix wide;      // In turn: queries, keys and values; the MLP's inner values; logits
+  Buffer operand;
+
+  // The most logits that fit for this many rows. It is at least a tile's worth, and all of them for one row.
+  Matrix logits(size_t asking) const;
+
+ private:
+  Buffer memory_;
+  size_t wide_floats_ = 0;
+};
+
+}  // namespace noria
