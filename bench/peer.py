@@ -1,0 +1,100 @@
+"""Times one peer on one model and prints the result as JSON. It runs in that peer's own environment.
+
+Usage: peer.py llama.cpp|ik_llama.cpp|airllm MODEL THREADS PROMPT_TOKENS DECODE_PASSES
+"""
+
+import json
+import random
+import sys
+import time
+from collections.abc import Callable
+
+SHORT_PROMPT = 8
+CONTEXT = 1024
+
+# Runs some tokens from a position on, and returns once it has the last one's logits.
+Forward = Callable[[list[int], int], None]
+
+
+def open_llama_cpp(path: str, threads: int) -> tuple[Forward, str]:
+    import llama_cpp
+    from llama_cpp import _internals
+
+    llama_cpp.llama_backend_init()
+    model = _internals.LlamaModel(path_model=path, params=llama_cpp.llama_model_default_params())
+    parameters = llama_cpp.llama_context_default_params()
+    parameters.n_ctx = CONTEXT
+    parameters.n_threads = parameters.n_threads_batch = threads
+    context = _internals.LlamaContext(model=model, params=parameters)
+    batch = _internals.LlamaBatch(n_tokens=CONTEXT, embd=0, n_seq_max=1)
+
+    def forward(tokens: list[int], position: int) -> None:
+        if position == 0:
+            context.kv_cache_clear()
+        batch.set_batch(tokens, position, False)
+        context.decode(batch)
+        context.get_logits()
+
+    return forward, llama_cpp.llama_print_system_info().decode()
+
+
+def open_ik_llama_cpp(path: str, threads: int) -> tuple[Forward, str]:
+    import ctypes
+
+    from ik_llama_cpp import _ctypes_api, _internals
+
+    context = _internals.IkContext(_internals.IkModel(path), n_ctx=CONTEXT, n_threads=threads)
+
+    def forward(tokens: list[int], position: int) -> None:
+        if position == 0:
+            context.kv_cache_clear()
+        if context.decode(_internals.make_batch_range(tokens, pos_start=position)) != 0:
+            raise RuntimeError("llama_decode failed")
+        context.get_logits()
+
+    system_info = _ctypes_api._lib.llama_print_system_info
+    system_info.restype = ctypes.c_char_p
+    return forward, system_info().decode()
+
+
+def open_airllm(path: str, threads: int) -> tuple[Forward, str]:
+    import airllm
+    import torch
+
+    torch.set_num_threads(threads)
+    model = airllm.AutoModel.from_pretrained(path, device="cpu")
+    cache = None
+
+    def forward(tokens: list[int], position: int) -> None:
+        nonlocal cache
+        with torch.no_grad():
+            past = cache if position > 0 else None
+            output = model(torch.tensor([tokens]), past_key_values=past, use_cache=True, logits_to_keep=1)
+        cache = output.past_key_values
+
+    return forward, torch.backends.cpu.get_cpu_capability()
+
+
+def main(peer: str, path: str, threads: int, prompt_tokens: int, passes: int) -> None:
+    prompt = random.Random(0).choices(range(3, 30000), k=max(prompt_tokens, SHORT_PROMPT + passes))
+    opener = {"llama.cpp": open_llama_cpp, "ik_llama.cpp": open_ik_llama_cpp, "airllm": open_airllm}[peer]
+    marks = [time.perf_counter()]
+    forward, instructions = opener(path, threads)
+    forward(prompt[:SHORT_PROMPT], 0)
+    marks.append(time.perf_counter())
+    for position in range(SHORT_PROMPT, SHORT_PROMPT + passes):
+        forward([prompt[position]], position)
+    marks.append(time.perf_counter())
+    forward(prompt[:prompt_tokens], 0)
+    marks.append(time.perf_counter())
+    result = {
+        "instruction_set": instructions,
+        "first_token": {"seconds": marks[1] - marks[0]},
+        "decode": {"tokens_per_s": passes / (marks[2] - marks[1])},
+        "prefill": {"tokens_per_s": prompt_tokens / (marks[3] - marks[2])},
+    }
+    print("\n" + json.dumps(result))
+
+
+if __name__ == "__main__":
+    main(sys.argv[1], sys.argv[2], *map(int, sys.argv[3:6]))

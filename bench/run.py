@@ -1,0 +1,129 @@
+"""Generates a checkpoint, and times Noria and its peers on it under the same conditions."""
+
+import argparse
+import json
+import statistics
+import subprocess
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from checkpoints import SHAPES, write_gguf, write_safetensors
+from conditions import drop_cached, free_memory
+from install import PACKAGES, peer_python
+from noria import _core
+from noria.sizes import GiB, parse_size
+
+PROMPT_TOKENS = 256
+NORIA = [sys.executable, "-m", "noria"]
+
+# Each column is a heading, a path into a result, and a format.
+COLUMNS = [
+    ("Decode, tokens/s", "decode.tokens_per_s", ".3g"),
+    ("of the limit", "decode.share_of_limit", ".0%"),
+    ("Prefill, tokens/s", "prefill.tokens_per_s", ".3g"),
+    ("of peak", "prefill.share_of_peak_arithmetic", ".0%"),
+    ("First token, s", "first_token.seconds", ".3g"),
+    ("One read, s", "first_token.one_read_seconds", ".3g"),
+]
+
+
+def run_for_json(command: Sequence[object], log: Path) -> Any:
+    with log.open("a") as errors:
+        done = subprocess.run(list(map(str, command)), stdout=subprocess.PIPE, stderr=errors, text=True)
+    if done.returncode != 0:
+        raise SystemExit(f"{command} failed with status {done.returncode}; see {log}")
+    return json.loads(done.stdout.splitlines()[-1])
+
+
+def command_for(engine: str, work: Path, shape: str, passes: int) -> list[object]:
+    models = work / "models"
+    folder = write_safetensors(models / shape, SHAPES[shape])
+    if engine == "noria":
+        return [*NORIA, "bench", folder, "--json", "--prompt-tokens", PROMPT_TOKENS, "--max-tokens", passes]
+    model = folder if engine == "airllm" else write_gguf(models / f"{shape}.gguf", SHAPES[shape])
+    script = Path(__file__).with_name("peer.py")
+    command = [peer_python(engine, work / "peers"), script, engine, model, _core.default_threads()]
+    if engine == "airllm" and not (folder / "splitted_model").exists():
+        run_for_json([*command, 1, 1], work / "log.txt")  # It first makes its copy, which is not timed.
+    return [*command, PROMPT_TOKENS, passes]
+
+
+def cell(results: list[Any], path: str, style: str) -> str:
+    section, key = path.split(".")
+    values = [result[section][key] for result in results if key in result[section]]
+    if not values:
+        return ""
+    return f"{statistics.median(values):{style}} ({min(values):{style}} to {max(values):{style}})"
+
+
+def compare_speed(options: argparse.Namespace) -> None:
+    commands = {
+        name: command_for(name, options.work, options.shape, options.passes) for name in options.engines
+    }
+    print("| Free memory | Engine |", " | ".join(heading for heading, _, _ in COLUMNS), "|")
+    print("|---|---|" + "--:|" * len(COLUMNS))
+    for free in options.free:
+        results: dict[str, list[Any]] = {engine: [] for engine in commands}
+        # Engines take turns, so that a drifting machine treats them alike.
+        for _ in range(options.rounds):
+            for engine, command in commands.items():
+                drop_cached(options.work / "models")
+                with free_memory(None if free == "all" else parse_size(free)):
+                    results[engine].append(run_for_json(command, options.work / "log.txt"))
+                with (options.work / "results.jsonl").open("a") as record:
+                    print(json.dumps({"free": free, "engine": engine} | results[engine][-1]), file=record)
+        for engine, runs in results.items():
+            cells = " | ".join(cell(runs, path, style) for _, path, style in COLUMNS)
+            print(f"| {free} | {engine} | {cells} |", flush=True)
+
+
+def check_memory(options: argparse.Namespace) -> None:
+    print("| Shape | Budget | Holds weights | Peak resident size |\n|---|--:|--:|--:|")
+    log = options.work / "log.txt"
+    for shape, budgets in (
+        (options.shape, [None, GiB, 8 * GiB]),
+        ("70b", [None, GiB]),
+        ("405b", [None, GiB]),
+    ):
+        sparse = shape != options.shape
+        folder = write_safetensors(
+            options.work / "models" / f"{shape}{'-sparse' * sparse}", SHAPES[shape], sparse
+        )
+        for wanted in budgets:
+            budget = wanted or run_for_json([*NORIA, "plan", folder, "--json"], log)["minimum_memory_bytes"]
+            shared = [folder, "--json", "--memory", budget]
+            share = run_for_json([*NORIA, "plan", *shared], log)["resident_bytes"] / budget
+            answer = run_for_json([*NORIA, "run", *shared, "--max-tokens", 2, "5 6 7 8"], log)
+            peak = _core.format_size(answer["stats"]["peak_memory_bytes"])
+            label = _core.format_size(budget) + ("" if wanted else " (the least)")
+            print(f"| {folder.name} | {label} | {share:.0%} | {peak} |", flush=True)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.ArgumentDefaultsHelpFormatter
+    )
+    engines = ["noria", *PACKAGES]
+    parser.add_argument(
+        "work", type=Path, help="a folder for models and peers; 8b takes 60 GB with all peers"
+    )
+    parser.add_argument("--shape", choices=SHAPES, default="8b", help="which Llama")
+    parser.add_argument("--engines", nargs="+", choices=engines, default=engines, help="what to time")
+    parser.add_argument("--free", nargs="+", default=["8G", "all"], help="how much memory to leave free")
+    parser.add_argument(
+        "--rounds", type=int, default=3, help="runs of each case; cells give median and range"
+    )
+    parser.add_argument("--passes", type=int, default=8, help="decoding passes in each run")
+    parser.add_argument("--only", choices=["speed", "memory"], help="print one of the two tables")
+    options = parser.parse_args()
+    options.work.mkdir(parents=True, exist_ok=True)
+    if options.only != "memory":
+        compare_speed(options)
+    if options.only != "speed":
+        check_memory(options)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,179 @@
+#include <nanobind/nanobind.h>
+#include <nanobind/ndarray.h>
+#include <nanobind/stl/filesystem.h>
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/vector.h>
+
+#include <cstring>
+
+#include "base/sizes.h"
+#include "noria/engine.h"
+#include "noria/machine.h"
+
+namespace nb = nanobind;
+using namespace nb::literals;
+
+namespace noria {
+namespace {
+
+using WithoutGil = nb::call_guard<nb::gil_scoped_release>;
+using Floats = nb::ndarray<float, nb::c_contig, nb::device::cpu>;
+
+// A message may quote a file name or a header that is not UTF-8.
+void raise_message(void* type, const char* message) {
+  const auto size = static_cast<Py_ssize_t>(strlen(message));
+  const nb::object text = nb::steal(PyUnicode_DecodeUTF8(message, size, "replace"));
+  PyErr_SetObject(static_cast<PyObject*>(type), text.ptr());
+}
+
+void bind_error(nb::module_& module) {
+  const nb::object type = nb::steal(PyErr_NewExceptionWithDoc(
+      "noria.NoriaError", "Bad input, an unsupported model or a failed read.", PyExc_RuntimeError, nullptr));
+  module.attr("NoriaError") = type;
+  nb::register_exception_translator(
+      [](const std::exception_ptr& thrown, void* payload) {
+        try {
+          std::rethrow_exception(thrown);
+        } catch (const Error& error) {
+          raise_message(payload, error.what());
+        } catch (const std::system_error& error) {
+          raise_message(payload, error.what());
+        }
+      },
+      type.ptr());
+}
+
+void bind_plan(nb::module_& module) {
+  nb::class_<Options>(module, "Options")
+      .def(nb::init<size_t, size_t, unsigned, size_t, size_t>(), "memory"_a = 0, "host_bytes"_a = 0,
+           "threads"_a = 0, "context"_a = 0, "pass_rows"_a = 0)
+      .def_rw("memory", &Options::memory)
+      .def_rw("host_bytes", &Options::host_bytes);
+
+  nb::class_<Plan>(module, "Plan")
+      .def_ro("family", &Plan::family)
+      .def_ro("format", &Plan::format)
+      .def_ro("layers", &Plan::layers)
+      .def_ro("vocabulary", &Plan::vocabulary)
+      .def_ro("parameters", &Plan::parameters)
+      .def_ro("weight_bytes", &Plan::weight_bytes)
+      .def_ro("operations_per_token", &Plan::operations_per_token)
+      .def_ro("memory_bytes", &Plan::memory_bytes)
+      .def_ro("minimum_memory_bytes", &Plan::minimum_memory_bytes)
+      .def_ro("all_resident_memory_bytes", &Plan::all_resident_memory_bytes)
+      .def_ro("threads", &Plan::threads)
+      .def_ro("context", &Plan::context)
+      .def_ro("model_context", &Plan::model_context)
+      .def_ro("pass_rows", &Plan::pass_rows)
+      .def_ro("resident_bytes", &Plan::resident_bytes)
+      .def_ro("read_bytes_per_token", &Plan::read_bytes_per_token)
+      .def_ro("ring_bytes", &Plan::ring_bytes)
+      .def_ro("workspace_bytes", &Plan::workspace_bytes)
+      .def_ro("overhead_bytes", &Plan::overhead_bytes)
+      .def_ro("kv_bytes_per_token", &Plan::kv_bytes_per_token);
+
+  module.def("make_plan", &make_plan, "folder"_a, "options"_a);
+  module.def("vocabulary_size", &vocabulary_size, "folder"_a);
+  module.def("format_size", &format_size, "bytes"_a);
+  module.def("weight_files", &weight_files, "folder"_a);
+}
+
+void bind_results(nb::module_& module) {
+  nb::enum_<Finish>(module, "Finish")
+      .value("not_yet", Finish::not_yet)
+      .value("end_token", Finish::end_token)
+      .value("max_tokens", Finish::max_tokens)
+      .value("context", Finish::context);
+
+  nb::class_<Answer>(module, "Answer").def_ro("tokens", &Answer::tokens).def_ro("finish", &Answer::finish);
+
+  nb::class_<PassStats>(module, "PassStats")
+      .def_ro("passes", &PassStats::passes)
+      .def_ro("rows", &PassStats::rows)
+      .def_ro("bytes_read", &PassStats::bytes_read)
+      .def_ro("operations", &PassStats::operations)
+      .def_ro("seconds", &PassStats::seconds)
+      .def_ro("disk_seconds", &PassStats::disk_seconds)
+      .def_ro("waiting_seconds", &PassStats::waiting_seconds)
+      .def_ro("matmul_seconds", &PassStats::matmul_seconds)
+      .def_ro("attention_seconds", &PassStats::attention_seconds)
+      .def_ro("other_seconds", &PassStats::other_seconds);
+
+  nb::class_<Stats>(module, "Stats").def_ro("prefill", &Stats::prefill).def_ro("decode", &Stats::decode);
+
+  nb::class_<Progress>(module, "Progress")
+      .def_ro("rows", &Progress::rows)
+      .def_ro("prompt_rows", &Progress::prompt_rows)
+      .def_ro("prompt_left", &Progress::prompt_left)
+      .def_ro("share", &Progress::share)
+      .def_ro("seconds", &Progress::seconds)
+      .def_ro("ended", &Progress::ended);
+}
+
+// Python runs its signal handlers only when asked, so the pass asks.
+void step_interruptibly(Engine& engine, const nb::object& listener) {
+  engine.on_progress([&listener](const Progress& progress) {
+    const nb::gil_scoped_acquire gil;
+    if (PyErr_CheckSignals() != 0) throw nb::python_error();
+    if (!listener.is_none()) listener(Progress(progress));
+  });
+  const nb::gil_scoped_release no_gil;
+  engine.step();
+}
+
+void bind_engine(nb::module_& module) {
+  nb::class_<Sampling>(module, "Sampling")
+      .def(nb::init<>())
+      .def_rw("repetition_penalty", &Sampling::repetition_penalty)
+      .def_rw("temperature", &Sampling::temperature)
+      .def_rw("top_k", &Sampling::top_k)
+      .def_rw("top_p", &Sampling::top_p)
+      .def_rw("min_p", &Sampling::min_p)
+      .def_rw("seed", &Sampling::seed);
+
+  nb::class_<Engine>(module, "Engine")
+      .def(nb::init<const std::filesystem::path&, const Options&>(), "folder"_a, "options"_a)
+      .def(
+          "submit",
+          [](Engine& engine, std::vector<Token> prompt, std::optional<size_t> max_tokens,
+             const Sampling& sampling, std::vector<Token> end_tokens, const std::optional<Floats>& logits) {
+            return engine.submit({std::move(prompt), max_tokens, sampling, std::move(end_tokens),
+                                  logits ? std::span(logits->data(), logits->size()) : std::span<float>()});
+          },
+          "prompt"_a, "max_tokens"_a.none(), "sampling"_a, "end_tokens"_a, "logits"_a.noconvert().none(),
+          "The caller keeps `logits` alive until the request has ended or been cancelled.")
+      .def("step", &step_interruptibly, "listener"_a.none())
+      .def("take", &Engine::take, "id"_a)
+      .def("cancel", &Engine::cancel, "id"_a)
+      .def("grow_host_bytes", &Engine::grow_host_bytes, "bytes"_a)
+      .def_prop_ro("plan", &Engine::plan, nb::rv_policy::copy)
+      .def_prop_ro("stats", &Engine::stats, nb::rv_policy::copy)
+      .def_prop_ro("end_tokens", &Engine::end_tokens);
+}
+
+void bind_machine(nb::module_& module) {
+  module.def("available_memory", &available_memory);
+  module.def("resident_memory", &resident_memory);
+  module.def("peak_resident_memory", &peak_resident_memory);
+  module.def("default_threads", &default_threads);
+  module.def("instruction_set", &instruction_set);
+  module.def("instruction_sets", &instruction_sets);
+  module.def("on_windows_mount", &on_windows_mount, "path"_a);
+  module.def("measure_disk", &measure_disk, "files"_a, "seconds"_a, WithoutGil());
+  module.def("measure_memory", &measure_memory, "bytes"_a, "threads"_a, "seconds"_a, WithoutGil());
+  module.def("measure_arithmetic", &measure_arithmetic, "format"_a, "threads"_a, "seconds"_a, WithoutGil());
+}
+
+}  // namespace
+}  // namespace noria
+
+NB_MODULE(_core, module) {
+  // Objects that a daemon thread or a traceback still holds at exit are no leak.
+  nb::set_leak_warnings(false);
+  noria::bind_error(module);
+  noria::bind_plan(module);
+  noria::bind_results(module);
+  noria::bind_engine(module);
+  noria::bind_machine(module);
+}

@@ -1,0 +1,8 @@
+"""Runs language models far larger than memory, from their published files."""
+
+from noria._core import NoriaError
+from noria.auto_model import AutoModel
+from noria.completion import Completion, Stream
+from noria.llm import LLM
+
+__all__ = ["LLM", "AutoModel", "Completion", "NoriaError", "Stream"]

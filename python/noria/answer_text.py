@@ -1,0 +1,59 @@
+"""Turns an answer's tokens into text as they come."""
+
+from collections.abc import Callable, Sequence
+
+from noria._core import NoriaError
+
+REPLACEMENT = "\N{REPLACEMENT CHARACTER}"
+
+
+class Detokenizer:
+    """Gives whole characters only. Tokens are decoded after a few earlier ones, which decide the spacing."""
+
+    def __init__(self, decode: Callable[[Sequence[int]], str], preceding: Sequence[int]) -> None:
+        self._decode = decode
+        self._window: list[int] = []
+        # The shortest tail that is whole text, since a character may take four tokens.
+        for length in range(1, 5):
+            if (text := decode(preceding[-length:])) and REPLACEMENT not in text:
+                self._window = list(preceding[-length:])
+                break
+        self._settled = len(self._window)
+        self._given = len(decode(self._window))
+
+    def add(self, token: int) -> str:
+        self._window.append(token)
+        text = self._decode(self._window)
+        fresh = text.rstrip(REPLACEMENT)[self._given :]
+        self._given += len(fresh)
+        if fresh and self._given == len(text):
+            del self._window[: self._settled]
+            self._settled = len(self._window)
+            self._given = len(self._decode(self._window))
+        return fresh
+
+    def rest(self) -> str:
+        """What was held back as perhaps the start of a character."""
+        return self._decode(self._window)[self._given :]
+
+
+class StopFilter:
+    """Passes text on up to the first stop string, holding back whatever may be the start of one."""
+
+    def __init__(self, stops: str | Sequence[str] | None) -> None:
+        self._stops = [stops] if isinstance(stops, str) else list(stops or [])
+        if not all(isinstance(stop, str) and stop for stop in self._stops):
+            raise NoriaError("each stop string must be text, and not empty")
+        self.held = ""
+        self.stopped = False
+
+    def add(self, text: str) -> str:
+        text = self.held + text
+        found = [start for stop in self._stops if (start := text.find(stop)) >= 0]
+        if found:
+            self.stopped, self.held = True, ""
+            return text[: min(found)]
+        starts = (i for i in range(len(text)) if any(stop.startswith(text[i:]) for stop in self._stops))
+        safe = next(starts, len(text))
+        self.held = text[safe:]
+        return text[:safe]

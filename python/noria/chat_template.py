@@ -1,0 +1,90 @@
+"""Renders a model's chat template in Jinja's sandbox, with the names that transformers gives it."""
+
+import json
+from collections.abc import Mapping, Sequence
+from datetime import datetime
+from pathlib import Path
+from typing import Any, NoReturn
+
+import jinja2.ext
+import jinja2.nodes
+import jinja2.parser
+import jinja2.sandbox
+
+from noria._core import NoriaError
+from noria.files import read_json, read_text
+
+
+class _GenerationTag(jinja2.ext.Extension):
+    """`{% generation %}` marks the assistant's words for trainers, and adds no text."""
+
+    tags = {"generation"}  # noqa: RUF012
+
+    def parse(self, parser: jinja2.parser.Parser) -> list[jinja2.nodes.Node]:
+        next(parser.stream)
+        return parser.parse_statements(("name:endgeneration",), drop_needle=True)
+
+
+def _raise_exception(message: str) -> NoReturn:
+    raise jinja2.TemplateError(message)
+
+
+def _to_json(value: Any, ensure_ascii: bool = False, indent: int | None = None, **layout: Any) -> str:
+    """Jinja's own filter escapes for HTML."""
+    allowed = {name: layout[name] for name in ("separators", "sort_keys") if name in layout}
+    return json.dumps(value, ensure_ascii=ensure_ascii, indent=indent, **allowed)
+
+
+class ChatTemplate:
+    def __init__(self, source: str, origin: Path, special_tokens: Mapping[str, str]) -> None:
+        environment = jinja2.sandbox.ImmutableSandboxedEnvironment(
+            trim_blocks=True, lstrip_blocks=True, extensions=[_GenerationTag, jinja2.ext.loopcontrols]
+        )
+        environment.filters["tojson"] = _to_json
+        environment.globals["raise_exception"] = _raise_exception
+        environment.globals["strftime_now"] = lambda pattern: datetime.now().strftime(pattern)
+        environment.globals.update(special_tokens)
+        self._environment = environment
+        self._source = source
+        self._origin = origin
+        self._template: jinja2.Template | None = None
+
+    @classmethod
+    def find(cls, folder: Path, special_tokens: Mapping[str, str]) -> "ChatTemplate | None":
+        path = folder / "chat_template.jinja"
+        if path.is_file():
+            return cls(read_text(path), path, special_tokens)
+        for path in (folder / "tokenizer_config.json", folder / "chat_template.json"):
+            source = read_json(path).get("chat_template")
+            if isinstance(source, list):
+                named = (entry for entry in source if isinstance(entry, dict))
+                source = next(
+                    (entry.get("template") for entry in named if entry.get("name") == "default"), []
+                )
+            if isinstance(source, str):
+                return cls(source, path, special_tokens)
+            if source is not None:
+                raise NoriaError(f"{path}: chat_template is not a template, or a list with one named default")
+        return None
+
+    def render(self, messages: Sequence[Mapping[str, Any]], think: bool | None) -> str:
+        """Returns the conversation, ready for the assistant's next turn."""
+        if think and "enable_thinking" not in self._source and "<think>" not in self._source:
+            raise NoriaError("thinking cannot be turned on: this model's chat template has no such mode")
+        if think is False and "enable_thinking" not in self._source and "<think>" in self._source:
+            raise NoriaError("thinking cannot be turned off: this model's chat template has no switch for it")
+        switch = {} if think is None else {"enable_thinking": think}
+        try:
+            # A round trip leaves only plain data, so a template can call no method of the caller's objects.
+            plain = json.loads(json.dumps([{k: v for k, v in m.items() if v is not None} for m in messages]))
+        except (AttributeError, TypeError, ValueError):
+            raise NoriaError(
+                "each message must be a dictionary of plain data, with a role and content"
+            ) from None
+        try:
+            self._template = self._template or self._environment.from_string(self._source)
+            return self._template.render(
+                messages=plain, add_generation_prompt=True, tools=None, documents=None, **switch
+            )
+        except Exception as error:  # A template is a program, and can raise anything.
+            raise NoriaError(f"the chat template in {self._origin} failed: {error}") from None

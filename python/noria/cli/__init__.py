@@ -1,0 +1,45 @@
+"""The `noria` command."""
+
+import os
+import sys
+from typing import Annotated
+
+import typer
+
+from noria._core import NoriaError
+from noria.cli import bench, plan, run
+
+app = typer.Typer(
+    no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None
+)
+app.command()(run.run)
+app.command()(plan.plan)
+app.command()(bench.bench)
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        from importlib.metadata import version
+
+        print(f"noria {version('noria')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, help="Print the version.")
+    ] = False,
+) -> None:
+    """Runs language models far larger than memory, from their published files."""
+
+
+def main() -> None:
+    # Texts are tokenised one at a time, and that library's threads would only take memory.
+    os.environ.setdefault("TOKENIZERS_PARALLELISM", "false")
+    try:
+        app(prog_name="noria")
+    except (NoriaError, OSError, UnicodeError, MemoryError) as error:
+        message = "the machine ran out of memory" if isinstance(error, MemoryError) else error
+        print(f"noria: {message}", file=sys.stderr)
+        sys.exit(1)

@@ -1,0 +1,139 @@
+import json
+import random
+import time
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Argument, Option
+
+from noria import _core
+from noria._core import NoriaError, format_size
+from noria.cli import options
+from noria.cli.report import table
+from noria.llm import LLM
+from noria.locate import locate
+from noria.settings import EngineSettings, whole_number
+from noria.speed import (
+    LARGEST_PROBE_BUFFER,
+    Limits,
+    describe_rate,
+    expected_speed,
+    measure_limits,
+    measure_machine,
+)
+
+SHORT_PROMPT = 8
+LIMIT_SECONDS = 2.0
+
+
+def bench(
+    model: Annotated[str | None, Argument(metavar="[MODEL]", help=options.MODEL_HELP)] = None,
+    memory: options.Memory = None,
+    threads: options.Threads = None,
+    context: options.Context = None,
+    prompt_tokens: Annotated[int, Option(metavar="N", min=1, help="The length of the timed prompt.")] = 256,
+    max_tokens: Annotated[int, Option(metavar="N", min=1, help="The number of timed decoding passes.")] = 16,
+    as_json: options.Json = False,
+    yes: options.Yes = False,
+) -> None:
+    """Measure this machine's limits and, given a model, the share of them that Noria reaches.
+
+    Without a model, the disk is that of the current folder.
+    """
+    settings = EngineSettings(memory, threads, context)
+    results: dict[str, Any] = {"instruction_set": _core.instruction_set()}
+    if model is None:
+        count = _core.default_threads() if threads is None else whole_number("threads", threads, least=1)
+        limits = measure_machine(Path.cwd(), "BF16", count, LARGEST_PROBE_BUFFER, LIMIT_SECONDS)
+        results |= {"threads": count, "format": "BF16", "limits": vars(limits)}
+    else:
+        results |= _measure_model(locate(model, settings, ask=not yes), settings, prompt_tokens, max_tokens)
+    print(json.dumps(results) if as_json else _describe(results))
+
+
+def _measure_model(folder: Path, settings: EngineSettings, prompt_tokens: int, passes: int) -> dict[str, Any]:
+    plan = settings.plan(folder)
+    if max(prompt_tokens, SHORT_PROMPT + passes) >= plan.context:
+        raise NoriaError(f"lower --prompt-tokens or --max-tokens to fit the context of {plan.context} tokens")
+    before = measure_limits(plan, folder, LIMIT_SECONDS)
+    prompt = random.Random(0).choices(range(plan.vocabulary), k=max(prompt_tokens, SHORT_PROMPT))
+
+    def generate(llm: LLM, length: int, tokens: int) -> None:
+        llm.generate(prompt[:length], max_tokens=tokens, temperature=0, end_tokens=[])
+
+    start = time.perf_counter()
+    llm = options.open_model(str(folder), settings, yes=True)
+    generate(llm, SHORT_PROMPT, 1)
+    first_token_seconds = time.perf_counter() - start
+    # The first token's pass is left out of the decoding time.
+    generate(llm, SHORT_PROMPT, passes + 1)
+    earlier = llm.stats
+    start = time.perf_counter()
+    generate(llm, prompt_tokens, 1)
+    prefill_seconds = time.perf_counter() - start
+    operations = llm.stats.prefill.operations - earlier.prefill.operations
+    plan = llm.plan
+    del llm
+
+    # Machines drift, so the limits are the mean of those before and after.
+    after = measure_limits(plan, folder, LIMIT_SECONDS)
+    limits = Limits(*((a + b) / 2 for a, b in zip(vars(before).values(), vars(after).values(), strict=True)))
+    speed = expected_speed(plan, limits)
+    decode_rate = earlier.decode.rows / earlier.decode.seconds
+    return {
+        "threads": plan.threads,
+        "format": plan.format,
+        "limits": vars(limits),
+        "memory_bytes": plan.memory_bytes,
+        "resident_bytes": plan.resident_bytes,
+        "peak_memory_bytes": _core.peak_resident_memory(),
+        "first_token": {
+            "seconds": first_token_seconds,
+            "one_read_seconds": plan.weight_bytes / limits.disk_bytes_per_s,
+        },
+        "decode": {
+            "tokens_per_s": decode_rate,
+            "limit": speed.decode_limit,
+            "share_of_limit": decode_rate / speed.decode_tokens_per_s,
+            "read_bytes_per_token": earlier.decode.bytes_read / earlier.decode.rows,
+        },
+        "prefill": {
+            "tokens": prompt_tokens,
+            "tokens_per_s": prompt_tokens / prefill_seconds,
+            "share_of_peak_arithmetic": operations / prefill_seconds / limits.operations_per_s,
+        },
+    }
+
+
+def _describe(results: dict[str, Any]) -> str:
+    limits = Limits(**results["limits"])
+    rows = [
+        ("Kernels", f"{results['instruction_set']} on {results['threads']} threads"),
+        ("Disk", f"{limits.disk_bytes_per_s / 1e9:.2f} GB/s"),
+        ("Memory", f"{limits.memory_bytes_per_s / 1e9:.1f} GB/s"),
+        ("Arithmetic", f"{limits.operations_per_s / 1e9:.0f} GFLOP/s on {results['format']} weights"),
+    ]
+    if "decode" in results:
+        first, decode, prefill = results["first_token"], results["decode"], results["prefill"]
+        budget = results["memory_bytes"]
+        rows += [
+            (
+                "Budget",
+                f"{format_size(budget)}, of which weights hold {results['resident_bytes'] / budget:.0%}",
+            ),
+            ("Peak memory", format_size(results["peak_memory_bytes"])),
+            (
+                "First token",
+                f"{first['seconds']:.2f} s; one read of the model takes {first['one_read_seconds']:.2f} s",
+            ),
+            (
+                "Decode",
+                f"{describe_rate(decode['tokens_per_s'])}, {decode['share_of_limit']:.0%} of the limit "
+                f"({decode['limit']})",
+            ),
+            (
+                f"Prefill of {prefill['tokens']}",
+                f"{describe_rate(prefill['tokens_per_s'])}, {prefill['share_of_peak_arithmetic']:.0%} of peak arithmetic",
+            ),
+        ]
+    return table(rows)

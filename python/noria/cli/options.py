@@ -1,0 +1,31 @@
+"""The options that commands share."""
+
+from typing import Annotated
+
+from typer import Argument, Option
+
+from noria.llm import LLM
+from noria.locate import locate
+from noria.settings import EngineSettings
+from noria.status import PassStatus
+
+MODEL_HELP = "A hub id, or a folder with config.json and safetensors files."
+
+Model = Annotated[str, Argument(metavar="MODEL", help=MODEL_HELP)]
+Memory = Annotated[
+    str | None,
+    Option(metavar="SIZE", help="The most memory to use, such as 4G. Default: what is free, less a margin."),
+]
+Threads = Annotated[int | None, Option(metavar="N", help="Compute threads. Default: one for each core.")]
+Context = Annotated[
+    int | None,
+    Option(metavar="N", help="The most tokens in prompt and answer. Default: the model's, if memory allows."),
+]
+Yes = Annotated[bool, Option("--yes", "-y", help="Do not ask before a large download.")]
+Json = Annotated[bool, Option("--json", help="Print one JSON object.")]
+
+
+def open_model(model: str, settings: EngineSettings, yes: bool) -> LLM:
+    """In a command, the budget covers the whole process."""
+    folder = locate(model, settings, ask=not yes)
+    return LLM(folder, **vars(settings), on_progress=PassStatus(log=True), _whole_process=True)

@@ -1,0 +1,54 @@
+"""Lays out what the commands print."""
+
+from collections.abc import Sequence
+
+from noria import _core
+from noria._core import format_size
+from noria.speed import describe_rate
+
+# With this few rows in a pass, multiplying takes as long as bringing the weights from memory.
+MEMORY_BOUND_ROWS = 4
+
+
+def table(rows: Sequence[tuple[str, str]]) -> str:
+    width = max(len(label) for label, _ in rows)
+    return "\n".join(f"{label:<{width}}  {value}".rstrip() for label, value in rows)
+
+
+def per_second(count: float, seconds: float) -> float:
+    return count / seconds if seconds > 0 else 0.0
+
+
+def profile_of(stats: _core.PassStats) -> dict[str, float | str]:
+    """Where the time of some passes went. The disk's seconds overlap the others, which add up."""
+    arithmetic = stats.matmul_seconds + stats.attention_seconds + stats.other_seconds
+    limit = "memory speed" if stats.rows <= MEMORY_BOUND_ROWS * stats.passes else "arithmetic"
+    return {
+        "seconds": stats.seconds,
+        "disk_seconds": stats.disk_seconds,
+        "arithmetic_seconds": arithmetic,
+        "waiting_seconds": stats.waiting_seconds,
+        "overhead_seconds": max(0.0, stats.seconds - arithmetic - stats.waiting_seconds),
+        "limit": "disk" if stats.disk_seconds > arithmetic else limit,
+    }
+
+
+def describe_profile(name: str, stats: _core.PassStats) -> str:
+    profile = profile_of(stats)
+
+    def time(key: str) -> str:
+        return f"{profile[key]:.2f} s ({per_second(float(profile[key]), stats.seconds):.0%})"
+
+    rate = describe_rate(per_second(stats.rows, stats.seconds))
+    read = f"{format_size(stats.bytes_read)} at {per_second(stats.bytes_read, stats.disk_seconds) / 1e9:.2f} GB/s"
+    parts = f"products {stats.matmul_seconds:.2f} s, attention {stats.attention_seconds:.2f} s"
+    return table(
+        [
+            (name, f"{stats.rows} tokens, {stats.passes} passes, {stats.seconds:.2f} s: {rate}"),
+            ("  disk, alongside", f"{time('disk_seconds')}, {read}"),
+            ("  arithmetic", f"{time('arithmetic_seconds')}, {parts}"),
+            ("  waiting for disk", time("waiting_seconds")),
+            ("  overhead", time("overhead_seconds")),
+            ("  the limit", str(profile["limit"])),
+        ]
+    )

@@ -1,0 +1,132 @@
+import json
+import sys
+from enum import StrEnum
+from typing import Annotated, Any
+
+from typer import Argument, Option
+
+from noria import _core
+from noria._core import NoriaError, format_size
+from noria.cli import options
+from noria.cli.report import describe_profile, per_second, profile_of
+from noria.completion import Completion
+from noria.llm import LLM
+from noria.settings import EngineSettings
+from noria.sizes import MiB
+
+LARGEST_PROMPT = 4 * MiB
+
+
+class Switch(StrEnum):
+    on = "on"
+    off = "off"
+
+
+def run(
+    model: options.Model,
+    prompt: Annotated[str | None, Argument(metavar="[PROMPT]", help="Default: standard input.")] = None,
+    memory: options.Memory = None,
+    threads: options.Threads = None,
+    context: options.Context = None,
+    max_tokens: Annotated[int | None, Option(metavar="N", help="The longest answer, in tokens.")] = None,
+    temperature: Annotated[float | None, Option(metavar="T", help="0 is greedy.")] = None,
+    top_p: Annotated[
+        float | None, Option(metavar="P", help="Keep the likeliest tokens up to this mass.")
+    ] = None,
+    top_k: Annotated[int | None, Option(metavar="K", help="Keep this many likeliest tokens.")] = None,
+    min_p: Annotated[
+        float | None, Option(metavar="P", help="Drop tokens below this share of the best.")
+    ] = None,
+    repetition_penalty: Annotated[
+        float | None, Option(metavar="R", help="Above 1, discourages repeats.")
+    ] = None,
+    seed: Annotated[int | None, Option(metavar="N", help="Makes sampling repeatable.")] = None,
+    stop: Annotated[
+        list[str] | None, Option(metavar="TEXT", help="End before this text. Repeatable.")
+    ] = None,
+    system: Annotated[str | None, Option(metavar="TEXT", help="A system prompt.")] = None,
+    think: Annotated[Switch | None, Option(help="For models that can reason first.")] = None,
+    raw: Annotated[bool, Option("--raw", help="Skip the chat template.")] = False,
+    profile: Annotated[bool, Option("--profile", help="Say where the time went.")] = False,
+    as_json: options.Json = False,
+    yes: options.Yes = False,
+) -> None:
+    """Answer one prompt. Sampling options that are left out follow the model's generation_config.json."""
+    if prompt is None or prompt == "-":
+        prompt = _read_prompt()
+    llm = options.open_model(model, EngineSettings(memory, threads, context), yes)
+    stream = llm.stream(
+        prompt,
+        max_tokens=max_tokens,
+        temperature=temperature,
+        top_p=top_p,
+        top_k=top_k,
+        min_p=min_p,
+        repetition_penalty=repetition_penalty,
+        seed=seed,
+        stop=stop,
+        system=system,
+        think=None if think is None else think == Switch.on,
+        raw=raw,
+    )
+    printed = False
+    try:
+        for piece in stream:
+            if not as_json:
+                printed = True
+                print(piece, end="", flush=True)
+    finally:
+        if printed:
+            print(flush=True)
+
+    assert stream.completion is not None
+    phases = {"prefill": llm.stats.prefill, "decode": llm.stats.decode}
+    if as_json:
+        print(json.dumps(_summary(stream.completion, phases, profile)))
+    if stream.completion.cut_by:
+        print(f"noria: the answer was cut short {_describe_cut(stream.completion, llm)}", file=sys.stderr)
+    if profile:
+        for name, stats in phases.items():
+            if stats.passes:
+                print(describe_profile(name, stats), file=sys.stderr)
+        peak, budget = format_size(_core.peak_resident_memory()), format_size(llm.plan.memory_bytes)
+        print(f"peak memory {peak} of {budget}", file=sys.stderr)
+
+
+def _read_prompt() -> str:
+    if sys.stdin is None or sys.stdin.isatty():
+        raise NoriaError("give a prompt, after the model or on standard input")
+    data = sys.stdin.buffer.read(LARGEST_PROMPT + 1)
+    if len(data) > LARGEST_PROMPT:
+        raise NoriaError(f"the prompt is larger than the limit of {format_size(LARGEST_PROMPT)}")
+    try:
+        text = data.decode("utf-8-sig")
+    except UnicodeError as error:
+        raise NoriaError(f"the prompt on standard input is not valid UTF-8 text: {error}") from None
+    # A file's line ends, and the one that `echo` adds, are not part of what was asked.
+    return text.replace("\r\n", "\n").removesuffix("\n")
+
+
+def _describe_cut(completion: Completion, llm: LLM) -> str:
+    plan = llm.plan
+    if completion.cut_by == "max_tokens":
+        return f"at {len(completion.token_ids)} tokens; raise --max-tokens for more"
+    remedy = "; raise --memory for more" if plan.context < plan.model_context else ""
+    return f"because the context of {plan.context} tokens is full{remedy}"
+
+
+def _summary(completion: Completion, phases: dict[str, _core.PassStats], profile: bool) -> dict[str, Any]:
+    summary: dict[str, Any] = vars(completion) | {
+        "stats": {
+            "passes": sum(stats.passes for stats in phases.values()),
+            "bytes_read": sum(stats.bytes_read for stats in phases.values()),
+            "peak_memory_bytes": _core.peak_resident_memory(),
+            **{
+                f"{name}_tokens_per_s": per_second(stats.rows, stats.seconds)
+                for name, stats in phases.items()
+            },
+        }
+    }
+    if profile:
+        summary["profile"] = {name: profile_of(stats) for name, stats in phases.items() if stats.passes}
+    return summary

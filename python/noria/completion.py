@@ -1,0 +1,100 @@
+"""An answer, while it is made and once it is done."""
+
+import weakref
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+from noria import _core
+from noria.answer_text import Detokenizer, StopFilter
+from noria.driver import Driver, Submission
+
+
+@dataclass(frozen=True)
+class Completion:
+    text: str
+    """Without the stop string or end token. Empty if the model has no tokenizer."""
+    token_ids: list[int]
+    """Every token that was made, including one that ended the answer."""
+    prompt_tokens: int
+    finish_reason: Literal["stop", "length"]
+    cut_by: Literal["max_tokens", "context"] | None
+    """Which limit cut the answer short, if one did."""
+
+
+class Stream:
+    """Yields an answer's text in pieces. `completion` is set once it has ended."""
+
+    def __init__(
+        self, driver: Driver, submission: Submission, detokenizer: Detokenizer | None, stops: StopFilter
+    ) -> None:
+        self.completion: Completion | None = None
+        self._driver = driver
+        self._detokenizer = detokenizer
+        self._stops = stops
+        self._prompt_tokens = len(submission.prompt)
+        self._token_ids: list[int] = []
+        self._pieces: list[str] = []
+        self._yielded = 0
+        self._request = driver.submit(submission)
+        self._abandon = weakref.finalize(self, driver.abandon, self._request, submission)
+
+    def close(self) -> None:
+        """Stops making the answer, and frees its memory."""
+        self._abandon()
+
+    def __iter__(self) -> Iterator[str]:
+        return self
+
+    def __next__(self) -> str:
+        while self._yielded == len(self._pieces):
+            if not self._abandon.alive:
+                raise StopIteration
+            Stream.advance([self])
+        self._yielded += 1
+        return self._pieces[self._yielded - 1]
+
+    @staticmethod
+    def advance(streams: Sequence["Stream"]) -> None:
+        """Brings unfinished streams of one model forward together. If that fails, all are closed."""
+        try:
+            answers = streams[0]._driver.advance([stream._request for stream in streams])
+            for stream, answer in zip(streams, answers, strict=True):
+                stream._receive(answer)
+        except BaseException:
+            for stream in streams:
+                stream.close()
+            raise
+
+    def _receive(self, answer: _core.Answer) -> None:
+        tokens = answer.tokens
+        ended = answer.finish == _core.Finish.end_token
+        for index, token in enumerate(tokens, start=1):
+            self._token_ids.append(token)
+            if self._detokenizer:
+                is_end = ended and index == len(tokens)
+                self._emit(
+                    self._stops.add(self._detokenizer.rest() if is_end else self._detokenizer.add(token))
+                )
+            if self._stops.stopped:
+                self._finish(None)
+                return
+        if ended:
+            self._finish(None)
+        elif answer.finish != _core.Finish.not_yet:
+            self._finish("context" if answer.finish == _core.Finish.context else "max_tokens")
+
+    def _emit(self, text: str) -> None:
+        if text:
+            self._pieces.append(text)
+
+    def _finish(self, cut_by: Literal["max_tokens", "context"] | None) -> None:
+        self._emit(self._stops.held)
+        self.completion = Completion(
+            "".join(self._pieces),
+            self._token_ids,
+            self._prompt_tokens,
+            "length" if cut_by else "stop",
+            cut_by,
+        )
+        self.close()

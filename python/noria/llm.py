@@ -1,0 +1,215 @@
+"""The Python interface to a model."""
+
+from __future__ import annotations
+
+import itertools
+import os
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Unpack
+
+from noria import _core
+from noria._core import NoriaError
+from noria.answer_text import Detokenizer, StopFilter
+from noria.completion import Completion, Stream
+from noria.driver import Driver, ProgressListener, Submission
+from noria.locate import locate
+from noria.settings import EngineSettings, GenerationOptions, merge_options, sampling_of, whole_number
+from noria.sizes import MiB
+from noria.status import terminal_status, warn_of_slow_mount
+
+if TYPE_CHECKING:
+    import numpy as np
+    import numpy.typing as npt
+
+    from noria.tokenizer import Tokenizer
+
+Messages = Sequence[Mapping[str, Any]]
+Prompt = str | Sequence[int] | Messages
+
+# The room that the host's allowance leaves for tokenising prompts and for keeping answers.
+WORKING_BYTES = 6 * MiB
+
+# A long list of prompts is given to the engine this many at a time.
+MOST_OPEN_STREAMS = 1024
+
+
+def _as_list(values: Any) -> Any:
+    """NumPy arrays and PyTorch tensors become lists."""
+    return values.tolist() if hasattr(values, "tolist") else values
+
+
+class LLM:
+    """A model, run inside a memory budget. Any thread may call it.
+
+    `model` is a folder or a hub id. `memory`, such as "8G", bounds what Noria adds to the process. Other
+    keywords are the defaults of `generate`, `stream` and `chat`.
+    """
+
+    def __init__(
+        self,
+        model: str | os.PathLike[str],
+        *,
+        memory: str | int | None = None,
+        threads: int | None = None,
+        context: int | None = None,
+        pass_rows: int | None = None,
+        hf_token: str | None = None,
+        on_progress: ProgressListener | None = terminal_status,
+        _whole_process: bool = False,
+        **defaults: Unpack[GenerationOptions],
+    ) -> None:
+        resident_before = 0 if _whole_process else _core.resident_memory()
+        self._defaults = merge_options({}, defaults)
+        settings = EngineSettings(memory, threads, context, pass_rows)
+        self.folder: Path = locate(model, settings, hf_token)
+        settings.plan(self.folder)  # A refusal should not wait for the tokenizer.
+        warn_of_slow_mount(self.folder)
+
+        self._tokenizer: Tokenizer | None = None
+        if (self.folder / "tokenizer.json").exists():
+            from noria.tokenizer import Tokenizer
+
+            self._tokenizer = Tokenizer(self.folder)
+        resident = _core.peak_resident_memory() if _whole_process else _core.resident_memory()
+        options = settings.options(self.folder, resident - resident_before + WORKING_BYTES)
+        self._working_bytes = WORKING_BYTES
+        engine = _core.Engine(self.folder, options)
+        self._driver = Driver(engine, on_progress)
+        self.end_tokens = sorted(
+            {*engine.end_tokens, *(self._tokenizer.end_tokens if self._tokenizer else [])}
+        )
+
+    @property
+    def plan(self) -> _core.Plan:
+        with self._driver.engine() as engine:
+            return engine.plan
+
+    @property
+    def stats(self) -> _core.Stats:
+        """Totals over every pass so far."""
+        with self._driver.engine() as engine:
+            return engine.stats
+
+    def generate(self, prompts: Prompt | Sequence[Prompt], **options: Unpack[GenerationOptions]) -> Any:
+        """Returns a Completion for one prompt, or a list of them, in order, for a list of prompts.
+
+        Text is put in the model's chat template as the user's turn, unless `raw` is set or there is no
+        template. Token ids are used as they are.
+        """
+        prompts = _as_list(prompts)
+        if isinstance(prompts, Iterable) and not isinstance(prompts, str | bytes | Mapping):
+            prompts = [_as_list(item) for item in prompts]
+            if all(isinstance(item, str | list | tuple) for item in prompts):
+                return self._complete(self.stream(prompt, **options) for prompt in prompts)
+        return self._complete([self.stream(prompts, **options)])[0]
+
+    def chat(self, messages: Messages, **options: Unpack[GenerationOptions]) -> Completion:
+        """Returns the assistant's next turn. Each message has a "role" and a "content"."""
+        return self._complete([self.stream(messages, **options)])[0]
+
+    def stream(self, prompt: Prompt, **options: Unpack[GenerationOptions]) -> Stream:
+        """Returns an iterator over the pieces of one answer. A piece never splits a character."""
+        options = merge_options(self._defaults, options)
+        token_ids, new_turn = self._encode(prompt, options)
+        stops = StopFilter(options.get("stop"))
+        if options.get("stop"):
+            self._need_tokenizer()
+        max_tokens = options.get("max_tokens")
+        end_tokens = options.get("end_tokens")
+        submission = Submission(
+            token_ids,
+            None if max_tokens is None else whole_number("max_tokens", max_tokens),
+            sampling_of(options),
+            self.end_tokens if end_tokens is None else self._token_ids(end_tokens),
+        )
+        detokenizer = None
+        if self._tokenizer:
+            detokenizer = Detokenizer(self._tokenizer.decode, [] if new_turn else token_ids)
+        return Stream(self._driver, submission, detokenizer, stops)
+
+    def tokenize(self, prompt: Prompt, **options: Unpack[GenerationOptions]) -> list[int]:
+        """Returns the token ids that `generate` would run."""
+        return self._encode(prompt, merge_options(self._defaults, options))[0]
+
+    def logits(self, token_ids: Sequence[int]) -> npt.NDArray[np.float32]:
+        """Returns the logits after each token: [tokens, vocabulary]. The array is outside the budget."""
+        import numpy as np
+
+        token_ids = self._token_ids(token_ids)
+        plan = self.plan
+        # A prompt that is too long is refused by the engine, before there is much to allocate.
+        values = np.empty(
+            (len(token_ids) if len(token_ids) <= plan.context else 0, plan.vocabulary), np.float32
+        )
+        submission = Submission(token_ids, 0, _core.Sampling(), [], values)
+        self._complete([Stream(self._driver, submission, None, StopFilter(None))])
+        return values
+
+    @staticmethod
+    def _complete(streams: Iterable[Stream]) -> list[Completion]:
+        waiting = enumerate(streams)
+        running: dict[int, Stream] = {}
+        done: dict[int, Completion] = {}
+        try:
+            while True:
+                running.update(itertools.islice(waiting, MOST_OPEN_STREAMS - len(running)))
+                if not running:
+                    return [done[index] for index in range(len(done))]
+                Stream.advance(list(running.values()))
+                done |= {index: stream.completion for index, stream in running.items() if stream.completion}
+                running = {index: stream for index, stream in running.items() if index not in done}
+        finally:
+            for stream in running.values():
+                stream.close()
+
+    def _need_tokenizer(self) -> Tokenizer:
+        if self._tokenizer is None:
+            raise NoriaError(f"{self.folder} has no tokenizer.json, so it can be given only token ids")
+        return self._tokenizer
+
+    @staticmethod
+    def _token_ids(values: Any) -> list[int]:
+        values = _as_list(values)
+        if not isinstance(values, Iterable) or isinstance(values, str | bytes | Mapping):
+            raise NoriaError(f"expected a list of token ids, not {type(values).__name__}")
+        return [whole_number("a token id", value) for value in values]
+
+    def _encode(self, prompt: Any, options: GenerationOptions) -> tuple[list[int], bool]:
+        """Returns the token ids, and whether the answer is a new turn rather than a continuation."""
+        is_chat = isinstance(prompt, list | tuple) and len(prompt) > 0 and isinstance(prompt[0], Mapping)
+        system, think = options.get("system"), options.get("think")
+        if is_chat or isinstance(prompt, str):
+            template = None if options.get("raw") else self._need_tokenizer().template
+            if template:
+                messages = list(prompt) if is_chat else [{"role": "user", "content": prompt}]
+                if system is not None and messages[0].get("role") != "system":
+                    messages.insert(0, {"role": "system", "content": system})
+                return self._encode_text(template.render(messages, think), add_start=False), True
+        if is_chat or system is not None or think:
+            missing = "this model has none" if self._tokenizer and not self._tokenizer.template else None
+            raise NoriaError(
+                "messages, a system prompt and thinking need a chat template, and "
+                + (missing or "raw text and token ids skip it")
+            )
+        if isinstance(prompt, str):
+            return self._encode_text(prompt, add_start=True), False
+        return self._token_ids(prompt), False
+
+    def _encode_text(self, text: str, add_start: bool) -> list[int]:
+        from noria.tokenizer import BYTES_PER_TEXT_BYTE
+
+        tokenizer = self._need_tokenizer()
+        try:
+            needed_bytes = len(text.encode()) * BYTES_PER_TEXT_BYTE
+        except UnicodeError:
+            raise NoriaError("the prompt is not valid UTF-8 text") from None
+        plan = self.plan
+        if tokenizer.fewest_tokens(text, plan.context) > plan.context:
+            limit = "the model's" if plan.context == plan.model_context else "this memory budget's"
+            raise NoriaError(f"the prompt is longer than {limit} context of {plan.context} tokens")
+        with self._driver.engine() as engine:
+            if needed_bytes > self._working_bytes:
+                engine.grow_host_bytes(needed_bytes - self._working_bytes)
+                self._working_bytes = needed_bytes
+            return tokenizer.encode(text, add_start)

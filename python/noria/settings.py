@@ -1,0 +1,90 @@
+"""Checks the options that users give, and turns them into the engine's."""
+
+import operator
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, TypedDict
+
+from noria import _core
+from noria._core import NoriaError
+from noria.sizes import MiB, parse_size
+
+# What Python and a tokenizer take at their peak. These are fixed allowances rather than measurements, so
+# that a plan needs no tokenizer and comes out the same each time.
+INTERPRETER_BYTES = 72 * MiB
+TOKENIZER_BYTES_PER_TOKEN = 1200
+
+
+class GenerationOptions(TypedDict, total=False):
+    """What is left out, or None, follows the model's generation_config.json."""
+
+    max_tokens: int | None
+    temperature: float | None
+    top_k: int | None
+    top_p: float | None
+    min_p: float | None
+    repetition_penalty: float | None
+    seed: int | None
+    stop: str | Sequence[str] | None
+    end_tokens: Sequence[int] | None
+    system: str | None
+    think: bool | None
+    raw: bool | None
+
+
+def whole_number(name: str, value: Any, least: int = 0, bits: int = 31) -> int:
+    if not hasattr(value, "__index__") or not least <= operator.index(value) < 1 << bits:
+        raise NoriaError(f"{name} must be a whole number from {least} to {(1 << bits) - 1}, not {value!r}")
+    return operator.index(value)
+
+
+def merge_options(defaults: GenerationOptions, given: GenerationOptions) -> GenerationOptions:
+    for name in given:
+        if name not in GenerationOptions.__optional_keys__:
+            known = ", ".join(GenerationOptions.__annotations__)
+            raise TypeError(f"Noria has no option {name!r}; it has {known}")
+    merged: Any = {**defaults, **{name: value for name, value in given.items() if value is not None}}
+    for name in ("think", "raw"):
+        if not isinstance(merged.get(name, False), bool):
+            raise NoriaError(f"{name} must be True or False, not {merged[name]!r}")
+    return GenerationOptions(**merged)
+
+
+def sampling_of(options: GenerationOptions) -> _core.Sampling:
+    sampling = _core.Sampling()
+    for name, value in options.items():
+        if name in ("top_k", "seed"):
+            setattr(sampling, name, whole_number(name, value, bits=64))
+        elif name in ("temperature", "top_p", "min_p", "repetition_penalty"):
+            if not hasattr(value, "__float__"):
+                raise NoriaError(f"{name} must be a number, not {value!r}")
+            setattr(sampling, name, float(value))
+    return sampling
+
+
+@dataclass(frozen=True)
+class EngineSettings:
+    memory: str | int | None = None
+    threads: int | None = None
+    context: int | None = None
+    pass_rows: int | None = None
+
+    def options(self, folder: Path, measured_host_bytes: int = 0) -> _core.Options:
+        counts = {"threads": self.threads, "context": self.context, "pass_rows": self.pass_rows}
+        options = _core.Options(
+            **{
+                name: whole_number(name, count, least=1)
+                for name, count in counts.items()
+                if count is not None
+            }
+        )
+        allowance = INTERPRETER_BYTES + TOKENIZER_BYTES_PER_TOKEN * _core.vocabulary_size(folder)
+        # Coarse steps keep the least budget the same from run to run when the allowance falls short.
+        step = 32 * MiB
+        options.host_bytes = allowance + max(0, -((allowance - measured_host_bytes) // step)) * step
+        options.memory = 0 if self.memory is None else parse_size(self.memory)
+        return options
+
+    def plan(self, folder: Path) -> _core.Plan:
+        return _core.make_plan(folder, self.options(folder))
