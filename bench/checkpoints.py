@@ -98,7 +98,7 @@ def _shards(shapes: dict[str, Shape]) -> list[dict[str, Any]]:
 
 
 def write_safetensors(folder: Path, config: dict[str, Any], sparse: bool = False) -> Path:
-    """A `sparse` checkpoint is all zeros and takes no disk. It serves for checks of memory, never of speed."""
+    """A `sparse` checkpoint is all zeros and takes no disk. It serves to check memory, never speed."""
     if (folder / "config.json").exists():
         return folder
     folder.mkdir(parents=True, exist_ok=True)

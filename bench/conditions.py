@@ -1,4 +1,4 @@
-"""Puts the machine in the same state for every engine: so much memory free, and nothing cached. Linux only."""
+"""Puts the machine in the same state for every engine: so much memory free, nothing cached. Linux only."""
 
 import mmap
 import os

@@ -3,9 +3,11 @@
 Usage: peer.py llama.cpp|ik_llama.cpp|airllm MODEL THREADS PROMPT_TOKENS DECODE_PASSES
 """
 
+import ctypes
 import json
 import random
 import sys
+import sysconfig
 import time
 from collections.abc import Callable
 
@@ -39,8 +41,8 @@ def open_llama_cpp(path: str, threads: int) -> tuple[Forward, str]:
 
 
 def open_ik_llama_cpp(path: str, threads: int) -> tuple[Forward, str]:
-    import ctypes
-
+    # A build from source does not record where its own libggml is.
+    ctypes.CDLL(f"{sysconfig.get_path('platlib')}/ik_llama_cpp/lib/libggml.so")
     from ik_llama_cpp import _ctypes_api, _internals
 
     context = _internals.IkContext(_internals.IkModel(path), n_ctx=CONTEXT, n_threads=threads)

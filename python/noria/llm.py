@@ -66,12 +66,14 @@ class LLM:
         settings.plan(self.folder)  # A refusal should not wait for the tokenizer.
         warn_of_slow_mount(self.folder)
 
+        peak_before = _core.peak_resident_memory()
         self._tokenizer: Tokenizer | None = None
         if (self.folder / "tokenizer.json").exists():
             from noria.tokenizer import Tokenizer
 
             self._tokenizer = Tokenizer(self.folder)
-        resident = _core.peak_resident_memory() if _whole_process else _core.resident_memory()
+        peak = _core.peak_resident_memory()
+        resident = peak if _whole_process and peak > peak_before else _core.resident_memory()
         options = settings.options(self.folder, resident - resident_before + WORKING_BYTES)
         self._working_bytes = WORKING_BYTES
         engine = _core.Engine(self.folder, options)

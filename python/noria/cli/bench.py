@@ -133,7 +133,8 @@ def _describe(results: dict[str, Any]) -> str:
             ),
             (
                 f"Prefill of {prefill['tokens']}",
-                f"{describe_rate(prefill['tokens_per_s'])}, {prefill['share_of_peak_arithmetic']:.0%} of peak arithmetic",
+                f"{describe_rate(prefill['tokens_per_s'])}, "
+                f"{prefill['share_of_peak_arithmetic']:.0%} of peak arithmetic",
             ),
         ]
     return table(rows)

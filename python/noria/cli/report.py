@@ -40,7 +40,8 @@ def describe_profile(name: str, stats: _core.PassStats) -> str:
         return f"{profile[key]:.2f} s ({per_second(float(profile[key]), stats.seconds):.0%})"
 
     rate = describe_rate(per_second(stats.rows, stats.seconds))
-    read = f"{format_size(stats.bytes_read)} at {per_second(stats.bytes_read, stats.disk_seconds) / 1e9:.2f} GB/s"
+    disk_speed = per_second(stats.bytes_read, stats.disk_seconds)
+    read = f"{format_size(stats.bytes_read)} at {disk_speed / 1e9:.2f} GB/s"
     parts = f"products {stats.matmul_seconds:.2f} s, attention {stats.attention_seconds:.2f} s"
     return table(
         [
