@@ -13,7 +13,7 @@ namespace {
 constexpr size_t least_item_values = 16 * KiB;
 
 // A long item lets prefetching run on; a short one leaves less to wait for at the end of a product.
-constexpr size_t few_row_item_bytes = 512 * KiB;
+constexpr size_t few_row_item_bytes = 4 * MiB;
 
 // Cuts `total` into `parts` equal ranges, or fewer, that start on multiples of `unit`.
 struct Split {

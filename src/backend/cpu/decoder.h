@@ -90,10 +90,17 @@ class Decoder {
     } else {
       pad(patch(output, lanes, input, chunk_inputs));
     }
+    whole_chunk(start, stride, consume, [](size_t, const std::byte*) {});
+  }
+
+  // The same for a chunk that lies inside the weight. Calls touch(row, address) for each cache line's worth.
+  template <class Consume, class Touch>
+  [[gnu::always_inline]] static void whole_chunk(const std::byte* start, size_t stride,
+                                                 const Consume& consume, const Touch& touch) {
     if constexpr (output_major) {
-      transpose_chunk(start, stride, consume);
+      transpose_chunk(start, stride, consume, touch);
     } else {
-      read_chunk(start, stride, consume);
+      read_chunk(start, stride, consume, touch);
     }
   }
 
@@ -112,22 +119,23 @@ class Decoder {
     }
   }
 
-  template <class Consume>
+  template <class Consume, class Touch>
   [[gnu::always_inline]] static void transpose_chunk(const std::byte* start, size_t stride,
-                                                     const Consume& consume) {
+                                                     const Consume& consume, const Touch& touch) {
     // BF16 is transposed two values to a lane, which halves the shuffles.
     constexpr bool paired = std::is_same_v<Stored, Bf16>;
     constexpr size_t load_inputs = paired ? 2 * lanes : lanes;
-    unroll<chunk_inputs / load_inputs>([&](auto part) __attribute__((always_inline)) {
+    unroll<chunk_inputs / load_inputs>([&](auto part) NORIA_INLINE {
       constexpr size_t offset = part * load_inputs * value_bytes;
       Floats block[lanes];
       const std::byte* row = start + offset;
-      unroll<lanes>([&](auto lane) __attribute__((always_inline)) {
+      unroll<lanes>([&](auto lane) NORIA_INLINE {
+        if constexpr (offset % cache_line == 0) touch(lane, row);
         block[lane] = paired ? load(row) : Stored::template decode_lanes<Simd>(row);
         row += stride;
       });
       Simd::transpose(block);
-      unroll<lanes>([&](auto lane) __attribute__((always_inline)) {
+      unroll<lanes>([&](auto lane) NORIA_INLINE {
         constexpr size_t word = part * lanes + lane;
         if constexpr (paired && !uses_pairs<Stored>) {
           const auto pairs = same_bits<Words>(block[lane]);
@@ -140,9 +148,14 @@ class Decoder {
     });
   }
 
-  template <class Consume>
-  [[gnu::always_inline]] static void read_chunk(const std::byte* row, size_t stride, const Consume& consume) {
-    const auto next_row = [&] { return std::exchange(row, row + stride); };
+  template <class Consume, class Touch>
+  [[gnu::always_inline]] static void read_chunk(const std::byte* row, size_t stride, const Consume& consume,
+                                                const Touch& touch) {
+    size_t index = 0;
+    const auto next_row = [&]() NORIA_INLINE {
+      touch(index++, row);
+      return std::exchange(row, row + stride);
+    };
 #pragma GCC unroll 4
     for (size_t word = 0; word < Math::chunk_words; ++word) {
       if constexpr (uses_pairs<Stored>) {

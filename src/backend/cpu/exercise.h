@@ -16,7 +16,7 @@ inline size_t exercise_arithmetic(Format format, size_t rounds) {
     Floats sums[chains];
     unroll<chains>([&](auto i) { sums[i] = splat(unknown); });
     for (size_t round = 0; round < rounds; ++round) {
-      unroll<chains>([&](auto i) __attribute__((always_inline)) {
+      unroll<chains>([&](auto i) NORIA_INLINE {
         sums[i] = Math::multiply_add(sums[i], factor, uses_pairs<Stored> ? sums[i] : factor);
       });
     }

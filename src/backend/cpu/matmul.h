@@ -6,93 +6,127 @@
 // along its inputs, in order. So rows, threads, blocks and tiles can be cut anywhere without changing a bit.
 namespace noria::cpu::NORIA_ISA {
 
-// Prefetches for a walk along a band of `Rows` stored rows, which the band below it follows.
-template <size_t Rows>
-class BandWalk {
- public:
-  explicit BandWalk(Patch band) : band_(band) {}
+// A few rows' sums for one group of outputs, kept in registers while weights are decoded into them.
+template <size_t Rows, class Math>
+struct GroupSums {
+  static constexpr size_t vectors = group_outputs / lanes;
 
-  // Call on taking `bytes` more from each row.
-  [[gnu::always_inline]] void advance(size_t bytes) {
-    for (walked_ += bytes; fetched_ < walked_; fetched_ += cache_line) {
-      if (band_.stride <= short_row) {
-        // The whole next band fits the first-level cache, and memory is fastest when read in order.
-        const std::byte* next = band_.start + Rows * (band_.stride + fetched_);
-        unroll<Rows>([&](auto line) { __builtin_prefetch(next + line * cache_line); });
-        continue;
-      }
-      // Long rows often map to the same cache sets, so each is fetched at its own distance.
-      unroll<Rows>([&](auto row) {
-        const size_t byte = fetched_ + least_distance + row % 16 * cache_line;
-        const size_t wrap = byte < band_.bytes ? 0 : Rows * band_.stride - band_.bytes;
-        __builtin_prefetch(band_.start + row * band_.stride + byte + wrap);
-      });
-    }
+  [[gnu::always_inline]] GroupSums(const Product& product, size_t output, bool resume) {
+    unroll<Rows * vectors>([&](auto i) NORIA_INLINE {
+      const float* row = product.output.row(i / vectors);
+      sums[i] = resume ? load_until(row, output + i % vectors * lanes, product.end_output) : Floats{};
+    });
   }
 
- private:
-  static constexpr size_t short_row = 2048;
-  static constexpr size_t least_distance = 512;
-
-  Patch band_;
-  size_t walked_ = 0;
-  size_t fetched_ = 0;
-};
-
-// Adds the inputs from `first` to `end` to one group of outputs, multiplying weights as they are decoded.
-template <size_t Rows, class Source, class Step>
-[[gnu::always_inline]] inline void multiply_group(Source& decoder, const Product& product, size_t output,
-                                                  size_t first, size_t end, const Step& before_chunk) {
-  using Math = typename Source::Math;
-  constexpr size_t vectors = group_outputs / lanes;
-  const size_t end_output = product.end_output;
-  const bool resume = product.accumulate || first > 0;
-  Floats sums[Rows * vectors];
-  unroll<Rows * vectors>([&](auto i) __attribute__((always_inline)) {
-    const float* row = product.output.row(i / vectors);
-    sums[i] = resume ? load_until(row, output + i % vectors * lanes, end_output) : Floats{};
-  });
-  for (size_t input = first; input < end; input += chunk_inputs) {
-    before_chunk();
-    const uint32_t* words = Math::word_at(product.input, input);
-    unroll<vectors>([&](auto vector) __attribute__((always_inline)) {
-      const auto consume = [&](size_t word, Floats weights) __attribute__((always_inline)) {
-        unroll<Rows>([&](auto row) __attribute__((always_inline)) {
+  // Adds one chunk. decode(first output, consume) gives it, a vector of outputs at a time.
+  template <class Decode>
+  [[gnu::always_inline]] void add(const uint32_t* words, const Decode& decode) {
+    unroll<vectors>([&](auto vector) NORIA_INLINE {
+      decode(vector * lanes, [&](size_t word, Floats weights) NORIA_INLINE {
+        unroll<Rows>([&](auto row) NORIA_INLINE {
           Floats& sum = sums[row * vectors + vector];
           sum = Math::multiply_add(weights, splat_word(words[row * block_words + word]), sum);
         });
-      };
-      decoder.chunk(output + vector * lanes, input, consume);
+      });
     });
   }
-  unroll<Rows * vectors>([&](auto i) __attribute__((always_inline)) {
-    store_until(product.output.row(i / vectors), output + i % vectors * lanes, end_output, sums[i]);
-  });
+
+  [[gnu::always_inline]] void save(const Product& product, size_t output) const {
+    unroll<Rows * vectors>([&](auto i) NORIA_INLINE {
+      store_until(product.output.row(i / vectors), output + i % vectors * lanes, product.end_output, sums[i]);
+    });
+  }
+
+  Floats sums[Rows * vectors];
+};
+
+// Adds the inputs from `first` to `end` to one group of outputs, wherever the weight's edges lie.
+template <size_t Rows, class Source>
+[[gnu::noinline]] void multiply_edge(Source& decoder, const Product& product, size_t output, size_t first,
+                                     size_t end) {
+  GroupSums<Rows, typename Source::Math> sums(product, output, product.accumulate || first > 0);
+  for (size_t input = first; input < end; input += chunk_inputs) {
+    sums.add(Source::Math::word_at(product.input, input), [&](size_t lane, const auto& consume) NORIA_INLINE {
+      decoder.chunk(output + lane, input, consume);
+    });
+  }
+  sums.save(product, output);
 }
 
-// Walks the weights in their stored order, since memory sets the pace.
+// The same for a `patch` of whole chunks that starts at input `first`. prefetch(row, address, byte) is told
+// of each cache line as it is loaded: its stored row in the patch, and how far along that row it lies.
+template <size_t Rows, class Source, class Prefetch>
+[[gnu::always_inline]] inline void multiply_patch(const Product& product, size_t output, size_t first,
+                                                  size_t end, Patch patch, const Prefetch& prefetch) {
+  constexpr bool output_major = Source::output_major;
+  const PackedRows packed = product.input;
+  GroupSums<Rows, typename Source::Math> sums(product, output, product.accumulate || first > 0);
+  for (size_t input = first; input < end; input += chunk_inputs) {
+    const size_t byte = (input - first) * Source::value_bytes;
+    sums.add(Source::Math::word_at(packed, input), [&](size_t lane, const auto& consume) NORIA_INLINE {
+      const std::byte* start =
+          patch.start + byte + lane * (output_major ? patch.stride : Source::value_bytes);
+      Source::whole_chunk(start, patch.stride, consume, [&](size_t row, const std::byte* line) NORIA_INLINE {
+        if (output_major || lane == 0) prefetch(lane + row, line, byte);
+      });
+    });
+  }
+  sums.save(product, output);
+}
+
+// Multiplies the first `inputs` of a band of output-major rows, prefetching on into the band below it.
 template <size_t Rows, class Source>
-[[gnu::noinline]] void multiply_few(const Product& product) {
-  Source decoder(product.weight);
-  const size_t first = product.first_output;
-  const size_t end = product.end_output;
-  if constexpr (Source::output_major) {
-    for (size_t output = first; output < end; output += group_outputs) {
-      BandWalk<group_outputs> walk(decoder.patch(output, group_outputs, 0, decoder.inputs()));
-      multiply_group<Rows>(
-          decoder, product, output, 0, decoder.inputs(), [&]() __attribute__((always_inline)) {
-            walk.advance(chunk_inputs * Source::value_bytes);
-          });
-    }
+[[gnu::always_inline]] inline void multiply_band(const Product& product, size_t output, size_t inputs,
+                                                 Patch band) {
+  constexpr size_t short_row = 2048;
+  const auto run = [&](const auto& prefetch) NORIA_INLINE {
+    multiply_patch<Rows, Source>(product, output, 0, inputs, band, prefetch);
+  };
+  // Long rows often map to the same cache sets, so each is fetched at its own distance.
+  const auto ahead = [&](size_t row, const std::byte* line, size_t byte) NORIA_INLINE {
+    const size_t distance = (8 + 2 * row) * cache_line;
+    return line + distance + (byte + distance < band.stride ? 0 : (group_outputs - 1) * band.stride);
+  };
+  if (band.stride <= short_row) {
+    // All of the next band fits the first-level cache, and memory is fastest when read in order.
+    run([&](size_t row, const std::byte* line, size_t) NORIA_INLINE {
+      const size_t along = static_cast<size_t>(line - band.start) - row * band.stride;
+      __builtin_prefetch(band.start + group_outputs * (band.stride + along) + row * cache_line);
+    });
+  } else if (Rows == 1 && gains_from_transient_prefetch()) {
+    run([&](size_t row, const std::byte* line, size_t byte)
+            NORIA_INLINE { __builtin_prefetch(ahead(row, line, byte), 0, 0); });
   } else {
-    for (size_t input = 0; input < decoder.inputs(); input += chunk_inputs) {
-      BandWalk<chunk_inputs> walk(decoder.patch(first, end - first, input, chunk_inputs));
-      for (size_t output = first; output < end; output += group_outputs) {
-        multiply_group<Rows>(
-            decoder, product, output, input, input + chunk_inputs, [&]() __attribute__((always_inline)) {
-              walk.advance(group_outputs * Source::value_bytes);
-            });
+    run([&](size_t row, const std::byte* line, size_t byte)
+            NORIA_INLINE { __builtin_prefetch(ahead(row, line, byte)); });
+  }
+}
+
+// Memory sets the pace of a few rows, so these two walk the weights in their stored order.
+template <size_t Rows, class Source>
+[[gnu::noinline]] void multiply_few_by_outputs(const Product& product) {
+  Source decoder(product.weight);
+  for (size_t output = product.first_output; output < product.end_output; output += group_outputs) {
+    const Patch band = decoder.patch(output, group_outputs, 0, decoder.inputs());
+    const size_t whole = band.rows == group_outputs ? round_down(decoder.inputs(), chunk_inputs) : 0;
+    if (whole > 0) multiply_band<Rows, Source>(product, output, whole, band);
+    if (whole < decoder.inputs()) multiply_edge<Rows>(decoder, product, output, whole, decoder.inputs());
+  }
+}
+
+template <size_t Rows, class Source>
+[[gnu::noinline]] void multiply_few_by_inputs(const Product& product) {
+  Source decoder(product.weight);
+  for (size_t input = 0; input < decoder.inputs(); input += chunk_inputs) {
+    for (size_t output = product.first_output; output < product.end_output; output += group_outputs) {
+      const Patch patch = decoder.patch(output, group_outputs, input, chunk_inputs);
+      if (patch.rows < chunk_inputs || patch.bytes < group_outputs * Source::value_bytes) {
+        multiply_edge<Rows>(decoder, product, output, input, input + chunk_inputs);
+        continue;
       }
+      multiply_patch<Rows, Source>(product, output, input, input + chunk_inputs, patch,
+                                   [&](size_t, const std::byte* line, size_t)
+                                       NORIA_INLINE { prefetch_to_l2(line + chunk_inputs * patch.stride); });
     }
   }
 }
@@ -111,7 +145,7 @@ template <class Math, size_t Rows>
                                                       size_t output) {
   constexpr size_t vectors = Simd::kernel_vectors;
   Floats sums[Rows * vectors];
-  unroll<Rows * vectors>([&](auto i) __attribute__((always_inline)) {
+  unroll<Rows * vectors>([&](auto i) NORIA_INLINE {
     const size_t offset = i / vectors * place.source_stride + output + i % vectors * lanes;
     sums[i] = place.source != nullptr ? load(place.source + offset) : Floats{};
   });
@@ -119,19 +153,18 @@ template <class Math, size_t Rows>
 #pragma GCC unroll 2
   for (size_t word = 0; word < words; ++word) {
     Floats weights[vectors];
-    unroll<vectors>([&](auto vector) __attribute__((always_inline)) {
-      weights[vector] = load(panel + (word * vectors + vector) * lanes);
-    });
+    unroll<vectors>([&](auto vector)
+                        NORIA_INLINE { weights[vector] = load(panel + (word * vectors + vector) * lanes); });
     __builtin_prefetch(next_rows + word * Rows);
-    unroll<Rows>([&](auto row) __attribute__((always_inline)) {
+    unroll<Rows>([&](auto row) NORIA_INLINE {
       const Floats activation = splat_word(activations[row * block_words + word]);
-      unroll<vectors>([&](auto vector) __attribute__((always_inline)) {
+      unroll<vectors>([&](auto vector) NORIA_INLINE {
         Floats& sum = sums[row * vectors + vector];
         sum = Math::multiply_add(weights[vector], activation, sum);
       });
     });
   }
-  unroll<Rows * vectors>([&](auto i) __attribute__((always_inline)) {
+  unroll<Rows * vectors>([&](auto i) NORIA_INLINE {
     store(place.destination + i / vectors * place.destination_stride + output + i % vectors * lanes, sums[i]);
   });
 }
@@ -171,9 +204,8 @@ template <class Source>
   for (size_t output = 0; output < round_up(outputs, strip_outputs); output += lanes) {
     uint32_t* column = panel + round_down(output, strip_outputs) * block_words + output % strip_outputs;
     for (size_t chunk = 0; chunk < chunks; ++chunk, column += Source::Math::chunk_words * strip_outputs) {
-      const auto consume = [&](size_t word, Floats weights) __attribute__((always_inline)) {
-        store(column + word * strip_outputs, weights);
-      };
+      const auto consume = [&](size_t word, Floats weights)
+                               NORIA_INLINE { store(column + word * strip_outputs, weights); };
       decoder.chunk(first_output + output, first_input + chunk * chunk_inputs, consume);
     }
   }
@@ -220,7 +252,13 @@ template <class Stored, Layout Order>
 void multiply_as(const Product& product, Scratch& scratch) {
   using Source = Decoder<Stored, Order>;
   if (product.output.rows > few_rows) return multiply_many<Source>(product, scratch);
-  with_constant<few_rows>(product.output.rows, [&](auto rows) { multiply_few<rows, Source>(product); });
+  with_constant<few_rows>(product.output.rows, [&](auto rows) {
+    if constexpr (Source::output_major) {
+      multiply_few_by_outputs<rows, Source>(product);
+    } else {
+      multiply_few_by_inputs<rows, Source>(product);
+    }
+  });
 }
 
 inline void multiply(const Product& product, Scratch& scratch) {

@@ -5,6 +5,9 @@
 
 #include NORIA_SIMD_HEADER
 
+// For lambdas in hot loops. Unless it is inlined first, GCC even deletes one that only prefetches.
+#define NORIA_INLINE __attribute__((always_inline))
+
 // Vector helpers over the primitives of the instruction set being compiled.
 namespace noria::cpu::NORIA_ISA {
 
@@ -16,7 +19,7 @@ constexpr size_t cache_line = 64;
 // Calls body(0) ... body(Count - 1) with constant indices, so that arrays of vectors stay in registers.
 template <size_t Count, class Body>
 [[gnu::always_inline]] inline void unroll(const Body& body) {
-  [&]<size_t... Index>(std::index_sequence<Index...>) __attribute__((always_inline)) {
+  [&]<size_t... Index>(std::index_sequence<Index...>) NORIA_INLINE {
     (body(std::integral_constant<size_t, Index>{}), ...);
   }
   (std::make_index_sequence<Count>{});
@@ -96,6 +99,16 @@ inline Floats exp(Floats x) {
   return x < -87.0F ? Floats{} : series * power;
 }
 
-inline void prefetch_to_l2(const void* address) { __builtin_prefetch(address, 0, 2); }
+[[gnu::always_inline]] inline void prefetch_to_l2(const void* address) { __builtin_prefetch(address, 0, 2); }
+
+// On Zen, weights that are marked as used once come about 5% faster. Intel keeps such a line in the
+// first-level cache alone, and would fetch it from memory again if it were pushed out early.
+inline bool gains_from_transient_prefetch() {
+#if defined(__AVX2__)
+  return __builtin_cpu_is("amd");
+#else
+  return false;
+#endif
+}
 
 }  // namespace noria::cpu::NORIA_ISA
