@@ -104,7 +104,7 @@ def write_safetensors(folder: Path, config: dict[str, Any], sparse: bool = False
     folder.mkdir(parents=True, exist_ok=True)
     weights = None if sparse else RandomWeights()
     headers = _shards(tensor_shapes(config))
-    weight_map = {}
+    weight_map: dict[str, str] = {}
     for number, header in enumerate(headers, start=1):
         file_name = f"model-{number:05}-of-{len(headers):05}.safetensors"
         weight_map |= dict.fromkeys(header, file_name)

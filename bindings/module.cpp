@@ -29,7 +29,7 @@ void raise_message(void* type, const char* message) {
 
 void bind_error(nb::module_& module) {
   const nb::object type = nb::steal(PyErr_NewExceptionWithDoc(
-      "noria.NoriaError", "Bad input, an unsupported model or a failed read.", PyExc_RuntimeError, nullptr));
+      "noria._core.NoriaError", "Bad input, an unsupported model or a failed read.", PyExc_RuntimeError, nullptr));
   module.attr("NoriaError") = type;
   nb::register_exception_translator(
       [](const std::exception_ptr& thrown, void* payload) {

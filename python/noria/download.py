@@ -14,8 +14,8 @@ from pathlib import Path
 
 import filelock
 import httpx2
-from huggingface_hub import constants, get_session
-from huggingface_hub.utils import build_hf_headers, hf_raise_for_status
+from huggingface_hub import constants, get_session, hf_raise_for_status
+from huggingface_hub.utils import build_hf_headers
 
 from noria._core import NoriaError
 

@@ -4,7 +4,7 @@ import operator
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, TypedDict
+from typing import Any, TypedDict, cast
 
 from noria import _core
 from noria._core import NoriaError
@@ -48,7 +48,7 @@ def merge_options(defaults: GenerationOptions, given: GenerationOptions) -> Gene
     for name in ("think", "raw"):
         if not isinstance(merged.get(name, False), bool):
             raise NoriaError(f"{name} must be True or False, not {merged[name]!r}")
-    return GenerationOptions(**merged)
+    return cast(GenerationOptions, merged)
 
 
 def sampling_of(options: GenerationOptions) -> _core.Sampling:

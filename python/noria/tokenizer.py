@@ -1,5 +1,6 @@
 """Turns prompts into the token ids that transformers gives them, and ids back into text."""
 
+from codecs import BOM_UTF8
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -26,7 +27,7 @@ class Tokenizer:
     def __init__(self, folder: Path) -> None:
         path = folder / "tokenizer.json"
         try:
-            self._tokenizer = tokenizers.Tokenizer.from_file(str(path))
+            self._tokenizer = tokenizers.Tokenizer.from_buffer(path.read_bytes().removeprefix(BOM_UTF8))
         except Exception as error:  # The library raises nothing narrower.
             raise NoriaError(f"cannot read {path}: {error}") from None
         self._tokenizer.no_truncation()

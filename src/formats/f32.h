@@ -15,6 +15,8 @@ struct F32 {
   static typename Simd::Floats decode_lanes(const std::byte* values) {
     return load_unaligned<typename Simd::Floats>(values);
   }
+
+  NORIA_SHARED static float encode(float value) { return value; }
 };
 
 }  // namespace noria

@@ -29,9 +29,15 @@ class Format {
     }
   }
 
+  static std::array<Format, count> all() {
+    std::array<Format, count> formats;
+    for (size_t index = 0; index < count; ++index) formats[index] = Format(index);
+    return formats;
+  }
+
   static std::optional<Format> named(std::string_view name) {
-    for (size_t index = 0; index < count; ++index) {
-      if (Format(index).name() == name) return Format(index);
+    for (const Format format : all()) {
+      if (format.name() == name) return format;
     }
     return std::nullopt;
   }

@@ -55,7 +55,6 @@ def _measure_model(folder: Path, settings: EngineSettings, prompt_tokens: int, p
     plan = settings.plan(folder)
     if max(prompt_tokens, SHORT_PROMPT + passes) >= plan.context:
         raise NoriaError(f"lower --prompt-tokens or --max-tokens to fit the context of {plan.context} tokens")
-    before = measure_limits(plan, folder, LIMIT_SECONDS)
     prompt = random.Random(0).choices(range(plan.vocabulary), k=max(prompt_tokens, SHORT_PROMPT))
 
     def generate(llm: LLM, length: int, tokens: int) -> None:
@@ -65,8 +64,11 @@ def _measure_model(folder: Path, settings: EngineSettings, prompt_tokens: int, p
     llm = options.open_model(str(folder), settings, yes=True)
     generate(llm, SHORT_PROMPT, 1)
     first_token_seconds = time.perf_counter() - start
-    # The first token's pass is left out of the decoding time.
-    generate(llm, SHORT_PROMPT, passes + 1)
+    del llm  # The probes need its memory.
+
+    before = measure_limits(plan, folder, LIMIT_SECONDS)
+    llm = options.open_model(str(folder), settings, yes=True)
+    generate(llm, SHORT_PROMPT, passes + 1)  # Its first pass is a prefill, and fills the resident weights.
     earlier = llm.stats
     start = time.perf_counter()
     generate(llm, prompt_tokens, 1)

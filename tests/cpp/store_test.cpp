@@ -1,0 +1,115 @@
+#include "memory/store.h"
+
+#include "backends.h"
+#include "base/fail.h"
+
+namespace noria::testing {
+namespace {
+
+// Weights of two planes each, at odd offsets in two files. Each byte follows from its offset.
+class Store : public ::testing::Test {
+ protected:
+  static constexpr size_t count = 12;
+  static constexpr size_t rows = 3000;
+  static constexpr size_t columns = 25;
+
+  static std::byte byte_at(size_t offset) { return static_cast<std::byte>(offset % 251); }
+
+  std::vector<Weight> write_weights() {
+    std::string bytes(count * rows * columns * 2 + 1, '\0');
+    for (size_t i = 0; i < bytes.size(); ++i) bytes[i] = static_cast<char>(byte_at(i));
+    const auto values = std::make_shared<File>(folder.write("values", bytes));
+    const auto scales = std::make_shared<File>(folder.write("scales", bytes));
+    std::vector<Weight> list;
+    for (size_t i = 0; i < count; ++i) {
+      list.push_back({Format::of<Bf16>(),
+                      Layout::output_major,
+                      rows,
+                      columns,
+                      {{values, 1 + i * rows * columns * 2, columns * 2}, {scales, 3 + i * 1000, 12, 128}}});
+    }
+    return list;
+  }
+
+  // Uses the weights in the given order, checks their bytes and returns how many were read.
+  size_t pass(const std::vector<size_t>& order) {
+    const size_t before = store.read_totals().bytes;
+    for (const size_t weight : order) store.announce(weight);
+    for (const size_t weight : order) {
+      for (const Tiling::Entry& entry : tiling.tiles_of(weight)) {
+        const Tile tile = store.lease(entry);
+        for (size_t plane = 0; plane < 2; ++plane) {
+          const Extent& whole = weights[weight].extents[plane];
+          const size_t start = whole.offset + tile.first_row / whole.rows_per_stride * whole.stride;
+          size_t wrong = 0;
+          for (size_t i = 0; i < whole.bytes(tile.view.rows); ++i)
+            wrong += tile.view.planes[plane][i] != byte_at(start + i) ? 1 : 0;
+          EXPECT_EQ(wrong, 0);
+        }
+      }
+    }
+    store.cancel();
+    return store.read_totals().bytes - before;
+  }
+
+  TemporaryFolder folder;
+  std::vector<Weight> weights = write_weights();
+  Tiling tiling{weights};
+  Heartbeat heartbeat;
+  std::unique_ptr<Backend> backend = cpu::make_backend(cpu::choose_kernels(), 1, heartbeat);
+  WeightStore store{tiling, *backend, heartbeat};
+  std::vector<size_t> forwards{0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11};
+  size_t total = tiling.resident_bytes(tiling.total_room());
+  size_t ring = 3 * tiling.largest_room();
+};
+
+TEST_F(Store, RereadsOnlyWhatIsNotResident) {
+  const size_t half = round_down(tiling.total_room() / 2, File::block);
+  store.place({half, ring});
+  EXPECT_EQ(pass(forwards), total);
+  EXPECT_EQ(pass(forwards), total - tiling.resident_bytes(half));
+  EXPECT_EQ(pass({forwards.rbegin(), forwards.rend()}), total - tiling.resident_bytes(half));
+
+  store.place({half / 2, ring});
+  EXPECT_EQ(pass(forwards), total - tiling.resident_bytes(half / 2));
+  store.place({tiling.total_room(), 0});
+  EXPECT_EQ(pass(forwards), total - tiling.resident_bytes(half / 2));
+  EXPECT_EQ(pass(forwards), 0);
+}
+
+TEST_F(Store, ServesAnyOrderInAnyPlacement) {
+  std::mt19937 random(1);
+  for (int round = 0; round < 30; ++round) {
+    store.place(
+        {round_down(random() % tiling.total_room(), File::block), ring + random() % 50 * File::block});
+    std::vector<size_t> order(1 + random() % 9);
+    for (size_t& weight : order) weight = random() % count;
+    EXPECT_LE(pass(order), order.size() * weights[0].bytes() + order.size() * 12);
+  }
+}
+
+TEST_F(Store, ReportsAFailedReadAndRecovers) {
+  store.place({0, ring});
+  std::filesystem::resize_file(folder.path() / "values", 500'000);
+  EXPECT_TRUE(mentions(error_of([&] { pass(forwards); }), "values: it ends before"));
+  store.cancel();
+  EXPECT_EQ(pass({0}), weights[0].bytes());
+}
+
+TEST(Tiling, SpreadsAnyResidentShareEvenly) {
+  const Weight layer{Format::of<Bf16>(), Layout::output_major, 14336, 4096, {{nullptr, 0, 8192}}};
+  const Tiling tiling(std::vector<Weight>(64, layer));
+  for (const size_t percent : {10, 37, 50, 90}) {
+    constexpr size_t window = 50;
+    for (size_t start = 0; start + window <= tiling.tiles().size(); ++start) {
+      const auto tiles = tiling.tiles().subspan(start, window);
+      const auto resident = std::count_if(tiles.begin(), tiles.end(), [&](const Tiling::Entry& tile) {
+        return Tiling::is_resident(tile, tiling.total_room() * percent / 100);
+      });
+      ASSERT_NEAR(static_cast<double>(resident), static_cast<double>(percent) / 100 * window, 3);
+    }
+  }
+}
+
+}  // namespace
+}  // namespace noria::testing

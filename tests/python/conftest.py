@@ -1,0 +1,55 @@
+import shutil
+
+import pytest
+import torch
+
+from checkpoints import llama_config, write_safetensors
+from noria import NoriaError, _core
+from noria.locate import locate
+from noria.settings import EngineSettings
+from support import save_byte_tokenizer, save_model
+
+
+@pytest.fixture(params=_core.instruction_sets())
+def each_instruction_set(request, monkeypatch):
+    monkeypatch.setenv("NORIA_ISA", request.param)
+    assert _core.instruction_set() == request.param
+
+
+@pytest.fixture(scope="session")
+def tiny(tmp_path_factory):
+    """A sharded Llama with a tokenizer and a chat template. Tests leave it as it is."""
+    folder = save_model(tmp_path_factory.mktemp("tiny"), dtype=torch.float32, shard_size="200KB")
+    save_byte_tokenizer(folder)
+    return folder
+
+
+@pytest.fixture
+def own_tiny(tiny, tmp_path):
+    return shutil.copytree(tiny, tmp_path / "模型 copy")
+
+
+@pytest.fixture(scope="session")
+def medium(tmp_path_factory):
+    """270 MB of BF16: large enough that a small budget must stream it."""
+    config = llama_config(1024, 4096, 8, 8, kv_heads=2, vocabulary=8000)
+    return write_safetensors(tmp_path_factory.mktemp("medium"), config)
+
+
+def from_hub(name):
+    try:
+        return locate(name, EngineSettings())
+    except NoriaError as error:
+        if "hub" not in str(error):
+            raise
+        pytest.skip(str(error))
+
+
+@pytest.fixture(scope="session")
+def smollm():
+    return from_hub("HuggingFaceTB/SmolLM2-135M-Instruct")
+
+
+@pytest.fixture(scope="session")
+def gpt2():
+    return from_hub("openai-community/gpt2")
