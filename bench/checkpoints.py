@@ -39,6 +39,7 @@ def llama_config(
 
 
 SHAPES = {
+    "tiny": llama_config(128, 256, 2, 2, kv_heads=1, vocabulary=1000),
     "135m": llama_config(576, 1536, 30, 9, kv_heads=3, vocabulary=49152),
     "1b": llama_config(2048, 8192, 16, 32),
     "8b": llama_config(4096, 14336, 32, 32),

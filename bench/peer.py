@@ -1,6 +1,6 @@
 """Times one peer on one model and prints the result as JSON. It runs in that peer's own environment.
 
-Usage: peer.py llama.cpp|ik_llama.cpp|airllm MODEL THREADS PROMPT_TOKENS DECODE_PASSES
+Usage: peer.py llama.cpp|ik_llama.cpp|airllm|accelerate MODEL THREADS PROMPT_TOKENS DECODE_PASSES [DEVICE]
 """
 
 import ctypes
@@ -13,6 +13,9 @@ from collections.abc import Callable
 
 SHORT_PROMPT = 8
 CONTEXT = 1024
+
+# Of a 4 GiB card, what the context leaves. accelerate counts only weights.
+ACCELERATE_VRAM = "3500MiB"
 
 # Runs some tokens from a position on, and returns once it has the last one's logits.
 Forward = Callable[[list[int], int], None]
@@ -59,29 +62,38 @@ def open_ik_llama_cpp(path: str, threads: int) -> tuple[Forward, str]:
     return forward, system_info().decode()
 
 
-def open_airllm(path: str, threads: int) -> tuple[Forward, str]:
-    import airllm
+def open_with_torch(peer: str, path: str, threads: int, device: str) -> tuple[Forward, str]:
     import torch
 
     torch.set_num_threads(threads)
-    model = airllm.AutoModel.from_pretrained(path, device="cpu")
+    if peer == "airllm":
+        import airllm
+
+        model = airllm.AutoModel.from_pretrained(path, device=device)
+    else:
+        import transformers
+
+        room = {"cpu": "1000GiB"} if device == "cpu" else {0: ACCELERATE_VRAM, "cpu": "1000GiB"}
+        model = transformers.AutoModelForCausalLM.from_pretrained(path, device_map="auto", max_memory=room)
     cache = None
 
     def forward(tokens: list[int], position: int) -> None:
         nonlocal cache
         with torch.no_grad():
             past = cache if position > 0 else None
-            output = model(torch.tensor([tokens]), past_key_values=past, use_cache=True, logits_to_keep=1)
+            ids = torch.tensor([tokens], device=device)
+            output = model(ids, past_key_values=past, use_cache=True, logits_to_keep=1)
         cache = output.past_key_values
+        output.logits.cpu()
 
     return forward, torch.backends.cpu.get_cpu_capability()
 
 
-def main(peer: str, path: str, threads: int, prompt_tokens: int, passes: int) -> None:
-    prompt = random.Random(0).choices(range(3, 30000), k=max(prompt_tokens, SHORT_PROMPT + passes))
-    opener = {"llama.cpp": open_llama_cpp, "ik_llama.cpp": open_ik_llama_cpp, "airllm": open_airllm}[peer]
+def main(peer: str, path: str, threads: int, prompt_tokens: int, passes: int, device: str = "cpu") -> None:
+    prompt = random.Random(0).choices(range(3, 1000), k=max(prompt_tokens, SHORT_PROMPT + passes))
+    opener = {"llama.cpp": open_llama_cpp, "ik_llama.cpp": open_ik_llama_cpp}.get(peer)
     marks = [time.perf_counter()]
-    forward, instructions = opener(path, threads)
+    forward, instructions = opener(path, threads) if opener else open_with_torch(peer, path, threads, device)
     forward(prompt[:SHORT_PROMPT], 0)
     marks.append(time.perf_counter())
     for position in range(SHORT_PROMPT, SHORT_PROMPT + passes):
@@ -99,4 +111,4 @@ def main(peer: str, path: str, threads: int, prompt_tokens: int, passes: int) ->
 
 
 if __name__ == "__main__":
-    main(sys.argv[1], sys.argv[2], *map(int, sys.argv[3:6]))
+    main(sys.argv[1], sys.argv[2], int(sys.argv[3]), int(sys.argv[4]), int(sys.argv[5]), *sys.argv[6:])

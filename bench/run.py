@@ -29,11 +29,20 @@ COLUMNS = [
 ]
 
 
-def run_for_json(command: Sequence[object], log: Path) -> Any:
+class CaseFailed(SystemExit):
+    pass
+
+
+def run_for_json(command: Sequence[object], log: Path, seconds: float | None = None) -> Any:
     with log.open("a") as errors:
-        done = subprocess.run(list(map(str, command)), stdout=subprocess.PIPE, stderr=errors, text=True)
+        try:
+            done = subprocess.run(
+                list(map(str, command)), stdout=subprocess.PIPE, stderr=errors, text=True, timeout=seconds
+            )
+        except subprocess.TimeoutExpired:
+            raise CaseFailed("out of time") from None
     if done.returncode != 0:
-        raise SystemExit(f"{command} failed with status {done.returncode}; see {log}")
+        raise CaseFailed(f"failed with status {done.returncode}; see {log}")
     return json.loads(done.stdout.splitlines()[-1])
 
 
@@ -41,7 +50,18 @@ def command_for(engine: str, work: Path, shape: str, passes: int) -> list[object
     models = work / "models"
     folder = write_safetensors(models / shape, SHAPES[shape])
     if engine == "noria":
-        return [*NORIA, "bench", folder, "--json", "--prompt-tokens", PROMPT_TOKENS, "--max-tokens", passes]
+        return [
+            *NORIA,
+            "bench",
+            folder,
+            "--json",
+            "--device",
+            "cpu",
+            "--prompt-tokens",
+            PROMPT_TOKENS,
+            "--max-tokens",
+            passes,
+        ]
     model = folder if engine == "airllm" else write_gguf(models / f"{shape}.gguf", SHAPES[shape])
     script = Path(__file__).with_name("peer.py")
     command = [peer_python(engine, work / "peers"), script, engine, model, _core.default_threads()]
@@ -92,8 +112,13 @@ def check_memory(options: argparse.Namespace) -> None:
             options.work / "models" / f"{shape}{'-sparse' * sparse}", SHAPES[shape], sparse
         )
         for wanted in budgets:
-            budget = wanted or run_for_json([*NORIA, "plan", folder, "--json"], log)["minimum_memory_bytes"]
-            shared = [folder, "--json", "--memory", budget]
+            budget = (
+                wanted
+                or run_for_json([*NORIA, "plan", folder, "--json", "--device", "cpu"], log)[
+                    "minimum_memory_bytes"
+                ]
+            )
+            shared = [folder, "--json", "--device", "cpu", "--memory", budget]
             share = run_for_json([*NORIA, "plan", *shared], log)["resident_bytes"] / budget
             answer = run_for_json([*NORIA, "run", *shared, "--max-tokens", 2, "5 6 7 8"], log)
             peak = _core.format_size(answer["stats"]["peak_memory_bytes"])

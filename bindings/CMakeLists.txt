@@ -1,9 +1,10 @@
-execute_process(COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir
-                OUTPUT_VARIABLE nanobind_ROOT OUTPUT_STRIP_TRAILING_WHITESPACE)
-find_package(nanobind CONFIG REQUIRED)
+# An object of its own, since the tests link it with other forms of the library.
+add_library(bindings OBJECT module.cpp)
+noria_configure(bindings)
+set_target_properties(bindings PROPERTIES CXX_VISIBILITY_PRESET hidden)
 
-nanobind_add_module(_core NB_STATIC NB_SUPPRESS_WARNINGS module.cpp)
-noria_configure(_core)
+nanobind_add_module(_core NB_STATIC NB_SUPPRESS_WARNINGS $<TARGET_OBJECTS:bindings>)
+target_link_libraries(bindings PRIVATE nanobind-static)
 target_link_libraries(_core PRIVATE noria)
 nanobind_add_stub(core_stub MODULE _core OUTPUT _core.pyi PYTHON_PATH $<TARGET_FILE_DIR:_core> DEPENDS _core)
 

@@ -28,8 +28,9 @@ void raise_message(void* type, const char* message) {
 }
 
 void bind_error(nb::module_& module) {
-  const nb::object type = nb::steal(PyErr_NewExceptionWithDoc(
-      "noria._core.NoriaError", "Bad input, an unsupported model or a failed read.", PyExc_RuntimeError, nullptr));
+  const nb::object type = nb::steal(
+      PyErr_NewExceptionWithDoc("noria._core.NoriaError", "Bad input, an unsupported model or a failed read.",
+                                PyExc_RuntimeError, nullptr));
   module.attr("NoriaError") = type;
   nb::register_exception_translator(
       [](const std::exception_ptr& thrown, void* payload) {
@@ -49,7 +50,10 @@ void bind_plan(nb::module_& module) {
       .def(nb::init<size_t, size_t, unsigned, size_t, size_t>(), "memory"_a = 0, "host_bytes"_a = 0,
            "threads"_a = 0, "context"_a = 0, "pass_rows"_a = 0)
       .def_rw("memory", &Options::memory)
-      .def_rw("host_bytes", &Options::host_bytes);
+      .def_rw("host_bytes", &Options::host_bytes)
+      .def_rw("device", &Options::device)
+      .def_rw("vram", &Options::vram)
+      .def_rw("assume_card", &Options::assume_card);
 
   nb::class_<Plan>(module, "Plan")
       .def_ro("family", &Plan::family)
@@ -71,7 +75,17 @@ void bind_plan(nb::module_& module) {
       .def_ro("ring_bytes", &Plan::ring_bytes)
       .def_ro("workspace_bytes", &Plan::workspace_bytes)
       .def_ro("overhead_bytes", &Plan::overhead_bytes)
-      .def_ro("kv_bytes_per_token", &Plan::kv_bytes_per_token);
+      .def_ro("kv_bytes_per_token", &Plan::kv_bytes_per_token)
+      .def_ro("device", &Plan::device)
+      .def_ro("card", &Plan::card)
+      .def_ro("card_is_assumed", &Plan::card_is_assumed)
+      .def_ro("vram_bytes", &Plan::vram_bytes)
+      .def_ro("minimum_vram_bytes", &Plan::minimum_vram_bytes)
+      .def_ro("vram_resident_bytes", &Plan::vram_resident_bytes)
+      .def_ro("vram_kv_bytes", &Plan::vram_kv_bytes)
+      .def_ro("bus_bytes_per_token", &Plan::bus_bytes_per_token)
+      .def_ro("cpu_rows", &Plan::cpu_rows)
+      .def_ro("notice", &Plan::notice);
 
   module.def("make_plan", &make_plan, "folder"_a, "options"_a);
   module.def("vocabulary_size", &vocabulary_size, "folder"_a);
@@ -92,6 +106,8 @@ void bind_results(nb::module_& module) {
       .def_ro("passes", &PassStats::passes)
       .def_ro("rows", &PassStats::rows)
       .def_ro("bytes_read", &PassStats::bytes_read)
+      .def_ro("bytes_copied", &PassStats::bytes_copied)
+      .def_ro("bus_seconds", &PassStats::bus_seconds)
       .def_ro("operations", &PassStats::operations)
       .def_ro("seconds", &PassStats::seconds)
       .def_ro("disk_seconds", &PassStats::disk_seconds)
@@ -153,6 +169,12 @@ void bind_engine(nb::module_& module) {
 }
 
 void bind_machine(nb::module_& module) {
+  nb::class_<CardLimits>(module, "CardLimits")
+      .def_ro("bus_bytes_per_s", &CardLimits::bus_bytes_per_s)
+      .def_ro("memory_bytes_per_s", &CardLimits::memory_bytes_per_s)
+      .def_ro("operations_per_s", &CardLimits::operations_per_s);
+
+  module.def("measure_card", &measure_card, "device"_a, "format"_a, "seconds"_a, WithoutGil());
   module.def("available_memory", &available_memory);
   module.def("resident_memory", &resident_memory);
   module.def("peak_resident_memory", &peak_resident_memory);

@@ -7,7 +7,7 @@ function(noria_cpu_kernels name primitives)
   target_compile_definitions(kernels_${name} PRIVATE
     NORIA_ISA=${name} NORIA_ISA_NAME="${name}" NORIA_KERNELS=${name}_kernels
     NORIA_SIMD_HEADER="backend/cpu/simd/${primitives}.h")
-  target_sources(noria PRIVATE $<TARGET_OBJECTS:kernels_${name}>)
+  set(core_objects ${core_objects} $<TARGET_OBJECTS:kernels_${name}> PARENT_SCOPE)
 endfunction()
 
 noria_cpu_kernels(portable portable)

@@ -15,11 +15,13 @@ struct PassStats {
   size_t passes = 0;
   size_t rows = 0;
   size_t bytes_read = 0;
-  double operations = 0;  // The multiplications and additions that the model needed.
+  size_t bytes_copied = 0;  // Of weights, to a card.
+  double operations = 0;    // The multiplications and additions that the model needed.
   double seconds = 0;
   double disk_seconds = 0;     // A read was under way.
   double waiting_seconds = 0;  // There was nothing to compute until a read ended.
-  double matmul_seconds = 0;
+  double bus_seconds = 0;      // The card had nothing to compute until a copy ended.
+  double matmul_seconds = 0;   // On a card, this is all of the waiting for kernels.
   double attention_seconds = 0;
   double other_seconds = 0;
 };

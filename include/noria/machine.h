@@ -2,6 +2,7 @@
 
 #include <cstddef>
 #include <filesystem>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -30,5 +31,14 @@ double measure_memory(size_t bytes, unsigned threads, double seconds);
 
 // Operations a second, in the arithmetic that weights of this format, such as "BF16", are multiplied in.
 double measure_arithmetic(const std::string& format, unsigned threads, double seconds);
+
+struct CardLimits {
+  double bus_bytes_per_s = 0;  // From pinned memory.
+  double memory_bytes_per_s = 0;
+  double operations_per_s = 0;  // Through cuBLAS.
+};
+
+// `device` is such as "cuda:0". For "auto", the result is empty if there is no card to use.
+std::optional<CardLimits> measure_card(const std::string& device, const std::string& format, double seconds);
 
 }  // namespace noria

@@ -25,6 +25,15 @@ struct Options {
 
   // The most rows in a pass. It changes speed and memory, never a result.
   size_t pass_rows = 0;
+
+  // "cpu"; "cuda" or "cuda:N" for all arithmetic on a card; or "auto" for whatever is fastest.
+  std::string device = "auto";
+
+  // The bound on what is taken on the card, context included. By default it is what is free, less a margin.
+  size_t vram = 0;
+
+  // For make_plan: take `vram` as given, even if there is no such card.
+  bool assume_card = false;
 };
 
 // What goes where while one request decodes, early in its context.
@@ -51,6 +60,18 @@ struct Plan {
   size_t workspace_bytes = 0;
   size_t overhead_bytes = 0;
   size_t kv_bytes_per_token = 0;
+
+  std::string device = "cpu";  // Or "cuda:N", and then the following are set.
+  std::string card;
+  bool card_is_assumed = false;
+  size_t vram_bytes = 0;
+  size_t minimum_vram_bytes = 0;
+  size_t vram_resident_bytes = 0;
+  size_t vram_kv_bytes = 0;  // KV past this goes to RAM.
+  size_t bus_bytes_per_token = 0;
+  size_t cpu_rows = 0;  // Up to this many rows, the CPU multiplies the weights that are not on the card.
+
+  std::string notice;  // Why a card that is present is not used.
 };
 
 // Needs only the folder's config.json, and uses the weights' headers if all of their files are there.

@@ -16,7 +16,7 @@ from noria.driver import Driver, ProgressListener, Submission
 from noria.locate import locate
 from noria.settings import EngineSettings, GenerationOptions, merge_options, sampling_of, whole_number
 from noria.sizes import MiB
-from noria.status import terminal_status, warn_of_slow_mount
+from noria.status import terminal_status, warn_of_slowness
 
 if TYPE_CHECKING:
     import numpy as np
@@ -54,6 +54,8 @@ class LLM:
         threads: int | None = None,
         context: int | None = None,
         pass_rows: int | None = None,
+        device: str = "auto",
+        vram: str | int | None = None,
         hf_token: str | None = None,
         on_progress: ProgressListener | None = terminal_status,
         _whole_process: bool = False,
@@ -61,10 +63,11 @@ class LLM:
     ) -> None:
         resident_before = 0 if _whole_process else _core.resident_memory()
         self._defaults = merge_options({}, defaults)
-        settings = EngineSettings(memory, threads, context, pass_rows)
+        settings = EngineSettings(memory, threads, context, pass_rows, device, vram)
         self.folder: Path = locate(model, settings, hf_token)
-        settings.plan(self.folder)  # A refusal should not wait for the tokenizer.
-        warn_of_slow_mount(self.folder)
+        warn_of_slowness(
+            self.folder, settings.plan(self.folder)
+        )  # A refusal should not wait for the tokenizer.
 
         peak_before = _core.peak_resident_memory()
         self._tokenizer: Tokenizer | None = None

@@ -69,6 +69,8 @@ class EngineSettings:
     threads: int | None = None
     context: int | None = None
     pass_rows: int | None = None
+    device: str = "auto"
+    vram: str | int | None = None
 
     def options(self, folder: Path, measured_host_bytes: int = 0) -> _core.Options:
         counts = {"threads": self.threads, "context": self.context, "pass_rows": self.pass_rows}
@@ -84,7 +86,11 @@ class EngineSettings:
         step = 32 * MiB
         options.host_bytes = allowance + max(0, -((allowance - measured_host_bytes) // step)) * step
         options.memory = 0 if self.memory is None else parse_size(self.memory)
+        options.vram = 0 if self.vram is None else parse_size(self.vram)
+        options.device = ascii(self.device).strip("'")
         return options
 
-    def plan(self, folder: Path) -> _core.Plan:
-        return _core.make_plan(folder, self.options(folder))
+    def plan(self, folder: Path, assume_card: bool = False) -> _core.Plan:
+        options = self.options(folder)
+        options.assume_card = assume_card
+        return _core.make_plan(folder, options)

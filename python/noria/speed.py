@@ -2,8 +2,9 @@
 
 import os
 import tempfile
-from dataclasses import dataclass
+from dataclasses import dataclass, fields, replace
 from pathlib import Path
+from typing import Any
 
 from noria import _core
 from noria.sizes import MiB
@@ -13,10 +14,22 @@ LARGEST_PROBE_BUFFER = 1024 * MiB
 
 
 @dataclass(frozen=True)
+class CardLimits:
+    bus_bytes_per_s: float
+    memory_bytes_per_s: float
+    operations_per_s: float
+
+
+# A modest card on PCIe 3.0 x16, for planning without one.
+ASSUMED_CARD = CardLimits(bus_bytes_per_s=12e9, memory_bytes_per_s=200e9, operations_per_s=20e12)
+
+
+@dataclass(frozen=True)
 class Limits:
     disk_bytes_per_s: float
     memory_bytes_per_s: float
     operations_per_s: float
+    card: CardLimits | None = None
 
 
 @dataclass(frozen=True)
@@ -26,6 +39,14 @@ class Speed:
     prefill_tokens_per_s: float
     free_rows: int
     """How many rows a pass can take before arithmetic, rather than moving weights, sets its time."""
+
+
+def mean_of(first: Any, second: Any) -> Any:
+    """The mean of two measurements of the limits."""
+    if first is None or isinstance(first, float):
+        return first and (first + second) / 2
+    names = [field.name for field in fields(first)]
+    return replace(first, **{name: mean_of(getattr(first, name), getattr(second, name)) for name in names})
 
 
 def weight_paths(folder: Path) -> list[Path]:
@@ -45,35 +66,54 @@ def measure_disk(folder: Path, seconds: float) -> float:
         return _core.measure_disk([Path(probe.name)], seconds)
 
 
-def measure_machine(folder: Path, weight_format: str, threads: int, room: int, seconds: float) -> Limits:
+def measure_machine(
+    folder: Path, weight_format: str, threads: int, device: str, room: int, seconds: float
+) -> Limits:
     buffer = min(room, _core.available_memory() // 2, LARGEST_PROBE_BUFFER)
+    card = _core.measure_card(device, weight_format, seconds)
     return Limits(
         measure_disk(folder, seconds),
         _core.measure_memory(buffer, threads, seconds / 2),
         _core.measure_arithmetic(weight_format, threads, seconds / 2),
+        CardLimits(card.bus_bytes_per_s, card.memory_bytes_per_s, card.operations_per_s) if card else None,
     )
 
 
 def measure_limits(plan: _core.Plan, folder: Path, seconds: float = 0.2) -> Limits:
     """Stays inside the plan's budget. A short measurement also keeps to a buffer that is quick to fill."""
     room = min(plan.memory_bytes - plan.overhead_bytes, int(seconds * LARGEST_PROBE_BUFFER))
-    return measure_machine(folder, plan.format, plan.threads, room, seconds)
+    limits = measure_machine(
+        folder, plan.format, plan.threads, "cpu" if plan.card_is_assumed else plan.device, room, seconds
+    )
+    return replace(limits, card=ASSUMED_CARD) if plan.card_is_assumed else limits
+
+
+def pass_seconds(plan: _core.Plan, limits: Limits, rows: int) -> dict[str, float]:
+    """What each part of the machine would need for a pass by itself. They overlap, so the longest counts."""
+    on_host = plan.resident_bytes + plan.read_bytes_per_token
+    everywhere = on_host + plan.vram_resident_bytes
+    operations = rows * plan.operations_per_token
+    seconds = {"disk": plan.read_bytes_per_token / limits.disk_bytes_per_s}
+    if limits.card is None or rows <= plan.cpu_rows:
+        seconds["memory speed"] = on_host / limits.memory_bytes_per_s
+        seconds["arithmetic"] = operations * on_host / everywhere / limits.operations_per_s
+    else:
+        seconds["the bus"] = on_host / limits.card.bus_bytes_per_s
+        seconds["arithmetic"] = operations / limits.card.operations_per_s
+    if limits.card:
+        seconds["VRAM speed"] = plan.vram_resident_bytes / limits.card.memory_bytes_per_s
+    return seconds
 
 
 def expected_speed(plan: _core.Plan, limits: Limits) -> Speed:
-    """The speed at which the slowest of disk, memory and arithmetic is never idle."""
-    row_seconds = plan.operations_per_token / limits.operations_per_s
-    seconds = {
-        "disk": plan.read_bytes_per_token / limits.disk_bytes_per_s,
-        "memory speed": (plan.resident_bytes + plan.read_bytes_per_token) / limits.memory_bytes_per_s,
-        "arithmetic": row_seconds,
-    }
-    limit = max(seconds, key=seconds.__getitem__)
+    decode, prefill = pass_seconds(plan, limits, 1), pass_seconds(plan, limits, plan.pass_rows)
+    limit = max(decode, key=decode.__getitem__)
+    moving = max(seconds for part, seconds in prefill.items() if part != "arithmetic")
     return Speed(
-        decode_tokens_per_s=1 / seconds[limit],
+        decode_tokens_per_s=1 / decode[limit],
         decode_limit=limit,
-        prefill_tokens_per_s=plan.pass_rows / max(seconds[limit], plan.pass_rows * row_seconds),
-        free_rows=int(seconds[limit] / row_seconds),
+        prefill_tokens_per_s=plan.pass_rows / max(prefill.values()),
+        free_rows=int(moving * (limits.card or limits).operations_per_s / plan.operations_per_token),
     )
 
 
@@ -87,4 +127,11 @@ def describe_speed(speed: Speed) -> str:
     return (
         f"up to {describe_rate(speed.decode_tokens_per_s)} answering (limited by {speed.decode_limit}) "
         f"and {describe_rate(speed.prefill_tokens_per_s)} reading a prompt"
+    )
+
+
+def describe_card(card: CardLimits) -> str:
+    return (
+        f"bus {card.bus_bytes_per_s / 1e9:.1f} GB/s, memory {card.memory_bytes_per_s / 1e9:.0f} GB/s, "
+        f"{card.operations_per_s / 1e12:.1f} TFLOP/s"
     )

@@ -2,6 +2,7 @@
 
 import sys
 import time
+from functools import cache
 from pathlib import Path
 
 from noria import _core
@@ -46,10 +47,16 @@ def describe(progress: Progress) -> str:
 terminal_status = PassStatus(log=False)
 
 
-def warn_of_slow_mount(folder: Path) -> None:
+@cache
+def _say_once(message: str) -> None:
+    print(f"noria: {message}", file=sys.stderr)
+
+
+def warn_of_slowness(folder: Path, plan: _core.Plan) -> None:
+    if plan.notice:
+        _say_once(f"{plan.notice}. Running on the CPU.")
     if _core.on_windows_mount(folder):
-        print(
-            f"noria: {folder} is on a Windows drive, which WSL reads many times more slowly than its own. "
-            "Move the model to the Linux file system, for example under your home folder.",
-            file=sys.stderr,
+        _say_once(
+            f"{folder} is on a Windows drive, which WSL reads many times more slowly than its own. "
+            "Move the model to the Linux file system, for example under your home folder."
         )

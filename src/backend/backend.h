@@ -2,8 +2,9 @@
 
 #include <cstddef>
 #include <memory>
+#include <numbers>
 #include <span>
-#include <string>
+#include <stdexcept>
 #include <vector>
 
 #include "base/sizes.h"
@@ -22,10 +23,10 @@ struct Matrix {
   size_t columns = 0;
   size_t stride = 0;
 
-  float* row(size_t index) const { return address + index * stride; }
+  constexpr float* row(size_t index) const { return address + index * stride; }
   Matrix row_range(size_t first, size_t count) const { return {row(first), count, columns, stride}; }
   Matrix column_range(size_t first, size_t count) const { return {address + first, rows, count, stride}; }
-  explicit operator bool() const { return address != nullptr; }
+  constexpr explicit operator bool() const { return address != nullptr; }
 };
 
 // Activations in the form that a back end multiplies with weights of one format.
@@ -39,6 +40,7 @@ struct Operand {
 
   std::byte* address = nullptr;
   size_t rows = 0;
+  size_t columns = 0;
   Format format;
 };
 
@@ -47,10 +49,17 @@ struct Tile {
   WeightView view;
   size_t first_row = 0;
   std::shared_ptr<const void> lease;
+  bool on_device = false;  // Otherwise it is in host memory, at any alignment.
+
+  size_t first_input() const { return view.layout == Layout::output_major ? 0 : first_row; }
 };
 
 enum class NormKind { rms, layer };
 enum class Activation { silu, gelu, gelu_tanh, relu };
+
+// gelu_tanh(x) = x * sigmoid(gelu_slope * (x + gelu_cubic * x^3))
+constexpr float gelu_slope = 2 * std::numbers::sqrt2_v<float> * std::numbers::inv_sqrtpi_v<float>;
+constexpr float gelu_cubic = 0.044715F;
 
 // A page holds, for each KV head, the keys and then the values of `page_slots` tokens.
 struct AttentionShape {
@@ -84,11 +93,14 @@ struct KvRun {
   std::span<const Displaced> displaced;  // Among these rows and their ancestors, by position.
 };
 
-// Seconds of computing, averaged over the back end's threads.
+// Seconds of computing, averaged over the back end's threads. A GPU counts the host's waits instead: those
+// for the bus, and those for any kernel as `matmul`.
 struct BusyTime {
   double matmul = 0;
   double attention = 0;
   double other = 0;
+  double bus = 0;
+  size_t bytes_copied = 0;
 };
 
 // The operations that a model needs. They are queued and take effect in order; only `upload`, `fetch` and
@@ -101,7 +113,21 @@ class Backend {
   Backend& operator=(const Backend&) = delete;
   virtual ~Backend() = default;
 
+  // These are called between passes, since they may stall a device.
   virtual Buffer allocate(size_t bytes) = 0;
+  virtual Buffer allocate_page(size_t bytes) { return allocate(bytes); }
+
+  // Speeds up copies from host memory while the result lives. Null if that is refused or of no use.
+  virtual std::shared_ptr<void> pin(std::byte* /*start*/, size_t /*bytes*/) { return nullptr; }
+
+  // What KV pages take on the device.
+  virtual size_t device_page_bytes() const { return 0; }
+
+  // Copies a tile to `room` on the device, and returns it there.
+  // NOLINTNEXTLINE(performance-unnecessary-value-param)
+  virtual WeightView keep(Tile /*tile*/, std::byte* /*room*/) {
+    throw std::logic_error("there is no device");
+  }
 
   // `values` holds the rows back to back.
   virtual void upload(std::span<const float> values, Matrix destination) = 0;
@@ -124,7 +150,7 @@ class Backend {
   // Rotates dimension i of each head with dimension i + n. A row of `angles` is n cosines, then n sines.
   virtual void rotate(Matrix heads, size_t head_size, Matrix angles) = 0;
 
-  // `room` holds Operand::bytes.
+  // `room` holds Operand::bytes. The operand lasts until the next call, and `input` must stay as it is.
   virtual Operand pack(Matrix input, Format format, const Buffer& room) = 0;
 
   // One tile's share of output = input * weight. An output-major tile fills its own columns, which are all

@@ -3,6 +3,7 @@
 #include <filesystem>
 
 #include "checkpoint/catalogue.h"
+#include "engine/device.h"
 #include "engine/generation_config.h"
 #include "memory/budget.h"
 #include "model/architecture.h"
@@ -20,14 +21,22 @@ struct Blueprint {
   // Takes more of the budget for the calling program.
   void grow_host_bytes(size_t bytes);
 
+  // Where tiles go in a pass of `rows`, while requests hold `held` bytes, of which the card holds
+  // `on_card` already, and tiles may take at most `cap` of the host's memory.
+  Placement place(size_t held, size_t rows, size_t on_card = 0, size_t cap = SIZE_MAX) const;
+
   Options options;  // With memory and threads filled in.
   Config config;
   Catalogue catalogue;
   Architecture model;
   GenerationConfig generation;
+  DeviceChoice device;
   Tiling tiling;
   Budget budget;
   Plan plan;
+
+ private:
+  Plan summarise() const;
 };
 
 }  // namespace noria

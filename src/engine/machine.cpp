@@ -10,6 +10,7 @@
 #include "base/file.h"
 #include "base/mapping.h"
 #include "base/os.h"
+#include "engine/device.h"
 #include "memory/reader.h"
 
 namespace noria {
@@ -37,6 +38,12 @@ Mapping touched_memory(size_t bytes) {
   Mapping memory(bytes);
   memset(memory.data(), 1, bytes);
   return memory;
+}
+
+Format format_named(const std::string& name) {
+  const auto format = Format::named(name);
+  if (!format) fail("there is no weight format called ", name);
+  return *format;
 }
 
 }  // namespace
@@ -87,10 +94,20 @@ double measure_memory(size_t bytes, unsigned threads, double seconds) {
 
 double measure_arithmetic(const std::string& format, unsigned threads, double seconds) {
   const cpu::Kernels& kernels = cpu::choose_kernels();
-  const auto stored = Format::named(format);
-  if (!stored) fail("there is no weight format called ", format);
+  const Format stored = format_named(format);
   return measure_rate(threads > 0 ? threads : default_threads(), seconds,
-                      [&, known = *stored](unsigned) { return kernels.exercise_arithmetic(known, 100'000); });
+                      [&](unsigned) { return kernels.exercise_arithmetic(stored, 100'000); });
+}
+
+std::optional<CardLimits> measure_card(const std::string& device, const std::string& format, double seconds) {
+  const auto index = card_index(device);
+  if (!index) return std::nullopt;
+  const cuda::Search search = cuda::find_card(*index);
+  if (!search.card && device == "auto") return std::nullopt;
+  if (!search.card) fail("cannot use the device ", device, ": ", search.problem);
+  return CardLimits{cuda::measure_bus(*search.card, seconds / 3),
+                    cuda::measure_memory(*search.card, seconds / 3),
+                    cuda::measure_arithmetic(*search.card, format_named(format), seconds / 3)};
 }
 
 }  // namespace noria

@@ -1,6 +1,5 @@
 #include "engine/runner.h"
 
-#include "backend/cpu/cpu_backend.h"
 #include "base/os.h"
 
 namespace noria {
@@ -10,9 +9,10 @@ constexpr double valve_period_seconds = 0.25;
 
 void add_difference(PassStats& total, const PassStats& before, const PassStats& after) {
   total.bytes_read += after.bytes_read - before.bytes_read;
-  for (const auto field :
-       {&PassStats::operations, &PassStats::seconds, &PassStats::disk_seconds, &PassStats::waiting_seconds,
-        &PassStats::matmul_seconds, &PassStats::attention_seconds, &PassStats::other_seconds}) {
+  total.bytes_copied += after.bytes_copied - before.bytes_copied;
+  for (const auto field : {&PassStats::operations, &PassStats::seconds, &PassStats::disk_seconds,
+                           &PassStats::waiting_seconds, &PassStats::bus_seconds, &PassStats::matmul_seconds,
+                           &PassStats::attention_seconds, &PassStats::other_seconds}) {
     total.*field += after.*field - before.*field;
   }
 }
@@ -21,7 +21,7 @@ void add_difference(PassStats& total, const PassStats& before, const PassStats& 
 
 Runner::Runner(const Blueprint& blueprint)
     : blueprint_(blueprint),
-      backend_(cpu::make_backend(cpu::choose_kernels(), blueprint.options.threads, heartbeat_)),
+      backend_(make_backend(blueprint.device, blueprint.options.threads, heartbeat_)),
       store_(blueprint.tiling, *backend_, heartbeat_),
       decoder_(blueprint.model, blueprint.tiling, store_, *backend_) {
   heartbeat_.listen([this] { report(false); });
@@ -50,22 +50,24 @@ void Runner::run(const Schedule& schedule) {
 }
 
 void Runner::fit(size_t rows, size_t held_bytes) {
-  const Budget& budget = blueprint_.budget;
-  const size_t all_tiles = blueprint_.tiling.total_room();
+  const auto place = [&](size_t workspace_rows, size_t cap) {
+    return blueprint_.place(held_bytes, workspace_rows, backend_->device_page_bytes(), cap);
+  };
   rows = round_up(rows, Budget::row_step);
   // A workspace that is larger than needed stays if it costs no weights.
-  if (workspace_.rows > rows &&
-      std::min(budget.tile_room(held_bytes, workspace_.rows), valve_.cap()) >= all_tiles) {
+  const bool uncapped = valve_.cap() >= store_.placement().host_room() + Mapping::huge_page;
+  if (workspace_.rows > rows && uncapped && workspace_.rows <= blueprint_.budget.pass_rows(held_bytes) &&
+      place(workspace_.rows, SIZE_MAX) == place(rows, SIZE_MAX)) {
     rows = workspace_.rows;
   }
-  const size_t room = std::min(budget.tile_room(held_bytes, rows), all_tiles);
   if (now() >= valve_due_) {
     valve_due_ = now() + valve_period_seconds;
-    valve_.update(os::available_memory(), store_.placement().total() - store_.unfilled_room(), room);
+    valve_.update(os::available_memory(), store_.placement().host_room() - store_.unfilled_room(),
+                  place(rows, SIZE_MAX).host_room());
   }
   // What shrinks goes first.
   if (rows != workspace_.rows) workspace_ = Workspace();
-  store_.place(budget.place(std::min(room, valve_.cap())));
+  store_.place(place(rows, valve_.cap()));
   if (rows != workspace_.rows) workspace_ = Workspace(blueprint_.model, *backend_, rows);
 }
 
@@ -113,10 +115,12 @@ PassStats Runner::counters() const {
   const Reader::Totals reads = store_.read_totals();
   const BusyTime busy = backend_->busy_time();
   return {.bytes_read = reads.bytes,
+          .bytes_copied = busy.bytes_copied,
           .operations = decoder_.operations(),
           .seconds = now(),
           .disk_seconds = reads.busy_seconds,
           .waiting_seconds = store_.waiting_seconds(),
+          .bus_seconds = busy.bus,
           .matmul_seconds = busy.matmul,
           .attention_seconds = busy.attention,
           .other_seconds = busy.other};

@@ -91,6 +91,7 @@ struct WeightView {
   size_t columns = 0;
   std::array<const std::byte*, most_planes> planes{};
 
+  size_t plane_bytes(size_t plane) const { return plane == 0 ? rows * format.row_bytes(columns) : 0; }
   size_t outputs() const { return layout == Layout::output_major ? rows : columns; }
   size_t inputs() const { return layout == Layout::output_major ? columns : rows; }
 };

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "base/mapping.h"
 #include "memory/kv_cache.h"
 
 namespace noria {
@@ -45,9 +46,11 @@ size_t Budget::most_tokens() const {
 }
 
 size_t Budget::pass_rows(size_t held) const {
-  if (tile_room(held, most_resident_rows) >= all_tiles_) return most_resident_rows;
+  const bool on_device = needs_.device_rows > 0;
+  if (!on_device && tile_room(held, most_resident_rows) >= all_tiles_) return most_resident_rows;
   const size_t spare_rows = minus_or_zero(request_room(), held) / needs_.row_bytes;
-  return std::min(row_step + round_down(spare_rows * 3 / 4, row_step), most_streaming_rows);
+  return std::min(row_step + round_down(spare_rows * 3 / 4, row_step),
+                  on_device ? needs_.device_rows : most_streaming_rows);
 }
 
 size_t Budget::tile_room(size_t held, size_t rows) const {
@@ -55,14 +58,16 @@ size_t Budget::tile_room(size_t held, size_t rows) const {
 }
 
 Placement Budget::place(size_t room) const {
+  const size_t wanted = std::max(least_ring_ * wanted_ring_tiles / least_ring_tiles,
+                                 std::min(round_down(request_room() / ring_share, Mapping::huge_page), largest_ring));
+  // Tiles that never leave a device need only pass through the ring, once.
+  const size_t useful = all_tiles_ - needs_.device_tile_room;
   room = std::max(room, least_ring_);
-  if (room >= all_tiles_) return {all_tiles_, 0};
+  if (room >= all_tiles_ && useful + wanted >= all_tiles_) return {all_tiles_, 0};
   // Whole huge pages, so that a small change in the room seldom disturbs the store.
   room = std::max(round_down(room, Mapping::huge_page), least_ring_);
-  const size_t wanted = std::max(least_ring_ * wanted_ring_tiles / least_ring_tiles,
-                                 std::min(round_down(bytes_ / ring_share, Mapping::huge_page), largest_ring));
   const size_t resident = round_down(minus_or_zero(room, wanted), File::block);
-  return {resident, std::min(room, wanted)};
+  return {std::min(resident, useful), std::min(room, wanted)};
 }
 
 }  // namespace noria

@@ -4,7 +4,6 @@
 #include <vector>
 
 #include "backend/backend.h"
-#include "memory/store.h"
 #include "memory/tiling.h"
 
 namespace noria {
@@ -15,6 +14,10 @@ struct Needs {
   size_t row_bytes = 0;      // Activations, for each row of a pass.
   size_t request_bytes = 0;  // For each running request, beside its KV.
   std::vector<AttentionShape> kv_layers;
+
+  // With a device: the rows that its passes can take, and the tiles that never leave it.
+  size_t device_rows = 0;
+  size_t device_tile_room = 0;
 };
 
 // Divides a memory budget. Everything here is a pure function of shapes and sizes: `noria plan` prints

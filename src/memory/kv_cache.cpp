@@ -24,12 +24,12 @@ void KvCache::extend(size_t slots) {
     // Slots that were never committed may hold anything, even NaN, which a mask does not hide.
     pages.resize(pages_for(length_));
     if (first_written < pages.size() && pages[first_written].use_count() > 1) {
-      Buffer own = backend_->allocate(bytes);
+      Buffer own = backend_->allocate_page(bytes);
       backend_->copy(pages[first_written], own, bytes);
       backend_->finish();
       pages[first_written] = std::move(own);
     }
-    while (pages.size() < pages_for(length_ + slots)) pages.push_back(backend_->allocate(bytes));
+    while (pages.size() < pages_for(length_ + slots)) pages.push_back(backend_->allocate_page(bytes));
   }
 }
 

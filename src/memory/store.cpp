@@ -10,10 +10,15 @@ WeightStore::WeightStore(const Tiling& tiling, Backend& backend, Heartbeat& hear
       backend_(backend),
       heartbeat_(heartbeat),
       resident_(Mapping::reserve(tiling.total_room())),
+      device_(tiling, backend),
       homes_(tiling.tiles().size()) {}
 
 void WeightStore::place(Placement placement) {
-  if (placement == placement_) return;
+  if (placement != placement_) move_to(placement);
+  if (!pinning_refused_) pin_resident_tiles();
+}
+
+void WeightStore::move_to(Placement placement) {
   cancel();
   for (const Tiling::Entry& tile : tiling_.tiles()) {
     if (Tiling::is_resident(tile, placement.resident_room) || !home_of(tile).view) continue;
@@ -22,8 +27,25 @@ void WeightStore::place(Placement placement) {
   }
   placement_ = {};  // True enough if an allocation below fails, and never equal to a later request.
   resident_.resize(placement.resident_room);
-  if (placement.ring_room != ring_.size()) ring_ = Mapping(placement.ring_room);
+  device_.resize(placement.device_segments);
+  pinning_refused_ = false;
+  if (placement.ring_room != ring_.size()) {
+    ring_pin_.reset();
+    ring_ = Mapping(placement.ring_room);
+    if (ring_.size() > 0) ring_pin_ = backend_.pin(ring_.data(), ring_.size());
+  }
   placement_ = placement;
+}
+
+void WeightStore::pin_resident_tiles() {
+  for (const Tiling::Entry& tile : tiling_.tiles()) {
+    Home& home = home_of(tile);
+    if (home.pin || device_.holds(tile)) continue;
+    if (const std::lock_guard lock(mutex_); !home.view) continue;
+    home.pin = backend_.pin(resident_.data() + tile.home, tile.room);
+    pinning_refused_ = !home.pin;
+    if (pinning_refused_) return;
+  }
 }
 
 size_t WeightStore::unfilled_room() const {
@@ -33,7 +55,11 @@ size_t WeightStore::unfilled_room() const {
 
 void WeightStore::announce(size_t weight) {
   const std::lock_guard lock(mutex_);
-  for (const Tiling::Entry& tile : tiling_.tiles_of(weight)) uses_.emplace_back().tile = &tile;
+  for (const Tiling::Entry& tile : tiling_.tiles_of(weight)) {
+    Use& use = uses_.emplace_back();
+    use.tile = &tile;
+    use.on_device = device_.claim(tile);
+  }
   start_reads();
 }
 
@@ -50,7 +76,7 @@ Tile WeightStore::lease(const Tiling::Entry& expected) {
   Use& use = uses_[leased_];
   const auto& view =
       Tiling::is_resident(expected, placement_.resident_room) ? home_of(expected).view : use.view;
-  const auto settled = [&] { return view || use.error; };
+  const auto settled = [&] { return view || use.error || use.on_device; };
   while (!settled()) {
     lock.unlock();
     heartbeat_.beat();
@@ -63,11 +89,12 @@ Tile WeightStore::lease(const Tiling::Entry& expected) {
     awaited_ = nullptr;
     waiting_seconds_ += now() - start;
   }
-  if (!view) std::rethrow_exception(use.error);
+  if (use.error) std::rethrow_exception(use.error);
   ++leased_;
-  Tile tile{*view, expected.first_row, {}};
+  Tile tile{view.value_or(WeightView()), expected.first_row, {}};
   lock.unlock();
   tile.lease = std::shared_ptr<Use>(&use, [this](Use* done) { release(*done); });
+  if (device_.holds(expected)) return device_.lease(expected, std::move(tile));
   return tile;
 }
 
@@ -81,6 +108,7 @@ void WeightStore::cancel() noexcept {
   const std::lock_guard lock(mutex_);
   uses_.clear();
   for (Home& home : homes_) home.requested = home.view.has_value();
+  device_.forget_claims();
   leased_ = started_ = ring_head_ = ring_used_ = 0;
   cancelling_ = false;
 }
@@ -88,6 +116,7 @@ void WeightStore::cancel() noexcept {
 void WeightStore::start_reads() {
   for (; started_ < uses_.size() && !cancelling_; ++started_) {
     Use& use = uses_[started_];
+    if (use.on_device) continue;
     std::optional<WeightView>* result = &use.view;
     std::byte* room = nullptr;
     if (Tiling::is_resident(*use.tile, placement_.resident_room)) {

@@ -10,23 +10,15 @@
 #include "backend/backend.h"
 #include "base/clock.h"
 #include "base/mapping.h"
+#include "memory/device_tiles.h"
 #include "memory/reader.h"
 #include "memory/tiling.h"
 
 namespace noria {
 
-// How much memory holds tiles: for good, and on their way through.
-struct Placement {
-  size_t resident_room = 0;
-  size_t ring_room = 0;
-
-  size_t total() const { return resident_room + ring_room; }
-  bool operator==(const Placement&) const = default;
-};
-
-// Lends out tiles in the order announced, reading ahead as far as memory allows. A resident tile is read
-// when it is first needed and then kept. The others pass through a ring. One thread makes all calls; any
-// thread may drop a lease.
+// Lends out tiles in the order announced, reading ahead as far as memory allows. A tile that is resident, or
+// on the device, is read when it is first needed and then kept. The others pass through a ring. One thread
+// makes all calls; any thread may drop a lease.
 class WeightStore {
  public:
   WeightStore(const Tiling& tiling, Backend& backend, Heartbeat& heartbeat);
@@ -36,7 +28,8 @@ class WeightStore {
 
   const Placement& placement() const { return placement_; }
 
-  // Keeps the resident tiles that still fit. A change cancels what was announced.
+  // Call before each pass. Keeps the tiles that still fit; a change cancels what was announced. Pins the
+  // ring, and then resident tiles for as long as the back end agrees to.
   void place(Placement placement);
 
   // Memory that the placement allows for resident tiles that have not been read yet.
@@ -66,6 +59,7 @@ class WeightStore {
     std::optional<WeightView> view;
     std::exception_ptr error;
     size_t ring_bytes = 0;
+    bool on_device = false;
     bool released = false;
   };
 
@@ -73,9 +67,12 @@ class WeightStore {
   struct Home {
     bool requested = false;
     std::optional<WeightView> view;
+    std::shared_ptr<void> pin;
   };
 
-  Home& home_of(const Tiling::Entry& tile) { return homes_[&tile - tiling_.tiles().data()]; }
+  Home& home_of(const Tiling::Entry& tile) { return homes_[tiling_.index_of(tile)]; }
+  void move_to(Placement placement);
+  void pin_resident_tiles();
   void start_reads();
   std::byte* take_from_ring(Use& use);
   size_t read(Use& use, std::optional<WeightView>& result, std::byte* room);
@@ -87,6 +84,9 @@ class WeightStore {
   Placement placement_;
   Mapping resident_;
   Mapping ring_;
+  std::shared_ptr<void> ring_pin_;
+  bool pinning_refused_ = false;
+  DeviceTiles device_;
   double waiting_seconds_ = 0;
 
   mutable std::mutex mutex_;

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <numeric>
+#include <utility>
 
 #include "backend/backend.h"
 #include "base/fail.h"
@@ -9,9 +10,9 @@
 namespace noria {
 namespace {
 
-// Reads of a few MiB reach a disk's speed. A small model gets smaller tiles, so that it can stream too.
+// A small model gets smaller tiles, so that it can stream too.
 constexpr size_t smallest_tile = 2 * MiB;
-constexpr size_t largest_tile = 8 * MiB;
+constexpr size_t segment_tiles = 4;
 constexpr size_t wanted_tiles = 256;
 constexpr size_t output_unit = 64;
 constexpr size_t most_tiles = size_t{1} << 20;
@@ -26,7 +27,7 @@ size_t rows_per_tile(const Weight& weight, size_t tile_bytes) {
 
 }  // namespace
 
-Tiling::Tiling(std::span<const Weight> weights) {
+Tiling::Tiling(std::span<const Weight> weights, size_t largest_tile) {
   size_t bytes = 0;
   for (const Weight& weight : weights) bytes += weight.bytes();
   const size_t tile_bytes = std::clamp(bytes / wanted_tiles, smallest_tile, largest_tile);
@@ -58,15 +59,25 @@ void Tiling::assign_homes() {
     tiles_[index].home = total_room_;
     total_room_ += tiles_[index].room;
   }
+  for (auto index = order.rbegin(); index != order.rend(); ++index) {
+    Entry& tile = tiles_[*index];
+    if (segments_.empty() || segments_.back() + tile.room > segment_tiles * largest_room_)
+      segments_.push_back(0);
+    tile.segment = segments_.size() - 1;
+    tile.segment_offset = std::exchange(segments_.back(), segments_.back() + tile.room);
+  }
 }
 
 std::span<const Tiling::Entry> Tiling::tiles_of(size_t weight) const {
   return tiles().subspan(first_tiles_[weight], first_tiles_[weight + 1] - first_tiles_[weight]);
 }
 
-size_t Tiling::resident_bytes(size_t resident_room) const {
-  size_t bytes = 0;
-  for (const Entry& tile : tiles_) bytes += is_resident(tile, resident_room) ? tile.part.bytes() : 0;
+Tiling::Tiers Tiling::tiers(Placement placement) const {
+  Tiers bytes;
+  for (const Entry& tile : tiles_) {
+    size_t& on_host = is_resident(tile, placement.resident_room) ? bytes.resident : bytes.disk;
+    (tile.segment < placement.device_segments ? bytes.device : on_host) += tile.part.bytes();
+  }
   return bytes;
 }
 

@@ -7,24 +7,42 @@
 
 namespace noria {
 
+// Where tiles live. Those that are neither on the device nor resident pass through the ring from the disk.
+struct Placement {
+  size_t resident_room = 0;
+  size_t ring_room = 0;
+  size_t device_segments = 0;
+
+  size_t host_room() const { return resident_room + ring_room; }
+  bool operator==(const Placement&) const = default;
+};
+
 // How the weights of a pass are cut into tiles. It depends on their shapes alone.
 class Tiling {
  public:
   // No output-major tile has more rows than this.
   static constexpr size_t most_rows = 2048;
 
+  // Reads of a few MiB reach a disk's speed. A GPU needs more than that to keep all its cores busy.
+  static constexpr size_t cpu_tile_bytes = 8 * MiB;
+  static constexpr size_t gpu_tile_bytes = 32 * MiB;
+
   struct Entry {
     Weight part;
     size_t first_row = 0;
-    size_t room = 0;  // The memory that it is read into.
-    size_t home = 0;  // Where that lies when it is resident.
+    size_t room = 0;     // The memory that it is read into.
+    size_t home = 0;     // Where that lies when it is resident.
+    size_t segment = 0;  // Where it lies when it is on a device.
+    size_t segment_offset = 0;
   };
 
   // `weights` are in their order of use, and are known by their index from then on.
-  explicit Tiling(std::span<const Weight> weights);
+  explicit Tiling(std::span<const Weight> weights, size_t largest_tile = cpu_tile_bytes);
 
   std::span<const Entry> tiles() const { return tiles_; }
   std::span<const Entry> tiles_of(size_t weight) const;
+
+  size_t index_of(const Entry& tile) const { return static_cast<size_t>(&tile - tiles_.data()); }
 
   size_t total_room() const { return total_room_; }
   size_t largest_room() const { return largest_room_; }
@@ -35,14 +53,24 @@ class Tiling {
     return tile.home + tile.room <= resident_room;
   }
 
-  // The stored bytes of the tiles that are resident.
-  size_t resident_bytes(size_t resident_room) const;
+  // A device holds the first so many segments. They take tiles from the far end of the homes, so the two
+  // tiers grow towards each other, and each can change without moving the other.
+  std::span<const size_t> segments() const { return segments_; }
+
+  // The stored bytes that come from each tier in a pass.
+  struct Tiers {
+    size_t device = 0;
+    size_t resident = 0;
+    size_t disk = 0;
+  };
+  Tiers tiers(Placement placement) const;
 
  private:
   void assign_homes();
 
   std::vector<Entry> tiles_;
   std::vector<size_t> first_tiles_;
+  std::vector<size_t> segments_;
   size_t total_room_ = 0;
   size_t largest_room_ = 0;
 };

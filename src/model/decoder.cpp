@@ -78,28 +78,32 @@ void Decoder::announce(WeightId first, WeightId end) {
 
 void Decoder::embed(std::span<const Row> rows) {
   const Matrix residual = active(workspace_->residual, model_.hidden);
-  upload_rows(model_.token_embedding, rows, &Row::token, residual);
+  upload(residual, [&](size_t row, std::span<float> values) {
+    model_.token_embedding.read_row(rows[row].token, values);
+  });
   if (model_.position_embedding) {
     const Matrix positions = active(workspace_->branch, model_.hidden);
     for (const Row& row : rows) model_.position_embedding->expect_row(row.position);
-    upload_rows(*model_.position_embedding, rows, &Row::position, positions);
+    upload(positions, [&](size_t row, std::span<float> values) {
+      model_.position_embedding->read_row(rows[row].position, values);
+    });
     backend_.add(residual, positions);
   }
   if (model_.rope) {
-    std::vector<float> angles(workspace_->angles.columns);
-    for (size_t row = 0; row < rows.size(); ++row) {
-      model_.rope->angles(rows[row].position, angles);
-      backend_.upload(angles, workspace_->angles.row_range(row, 1));
-    }
+    upload(active(workspace_->angles, workspace_->angles.columns),
+           [&](size_t row, std::span<float> values) { model_.rope->angles(rows[row].position, values); });
   }
 }
 
-void Decoder::upload_rows(const Weight& table, std::span<const Row> rows, size_t Row::*index,
-                          Matrix destination) {
-  std::vector<float> values(table.columns);
-  for (size_t row = 0; row < rows.size(); ++row) {
-    table.read_row(rows[row].*index, values);
-    backend_.upload(values, destination.row_range(row, 1));
+// Several rows at a time, since each upload costs a device some microseconds.
+void Decoder::upload(Matrix destination, const std::function<void(size_t, std::span<float>)>& make_row) {
+  const size_t step = divide_up(64 * KiB, destination.columns);
+  std::vector<float> values(std::min(step, destination.rows) * destination.columns);
+  for (size_t first = 0; first < destination.rows; first += step) {
+    const Matrix part = destination.row_range(first, std::min(step, destination.rows - first));
+    for (size_t row = 0; row < part.rows; ++row)
+      make_row(first + row, std::span(values).subspan(row * part.columns, part.columns));
+    backend_.upload(values, part);
   }
 }
 

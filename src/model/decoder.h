@@ -35,7 +35,7 @@ class Decoder {
   void run(const RowLayout& layout, const LogitsSink& sink);
   void announce(WeightId first, WeightId end);
   void embed(std::span<const Row> rows);
-  void upload_rows(const Weight& table, std::span<const Row> rows, size_t Row::*index, Matrix destination);
+  void upload(Matrix destination, const std::function<void(size_t, std::span<float>)>& make_row);
   void attend(size_t layer, const RowLayout& layout);
   void finish_layer(const Layer& layer);
   void make_logits(const LogitsSink& sink);

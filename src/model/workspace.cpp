@@ -47,7 +47,8 @@ size_t Workspace::fixed_bytes(const Architecture& model) {
   return stride_for(model.vocabulary) * sizeof(float);
 }
 
-Workspace::Workspace(const Architecture& model, Backend& backend, size_t rows) : rows(rows) {
+Workspace::Workspace(const Architecture& model, Backend& backend, size_t rows)
+    : rows(rows), vocabulary_(model.vocabulary) {
   const Widths widths(model);
   operand = backend.allocate(Operand::bytes(rows, widths.operand));
   memory_ = backend.allocate(rows * widths.row_floats() * sizeof(float) + fixed_bytes(model));
@@ -65,8 +66,14 @@ Workspace::Workspace(const Architecture& model, Backend& backend, size_t rows) :
   wide_floats_ = rows * wide.stride + stride_for(model.vocabulary);
 }
 
+size_t Workspace::most_logits(size_t vocabulary, size_t asking) {
+  constexpr size_t whole_rows = 8;
+  return whole_rows * stride_for(vocabulary) + asking * Tiling::most_rows;
+}
+
 Matrix Workspace::logits(size_t asking) const {
-  const size_t stride = round_down(wide_floats_ / asking, line_floats);
+  const size_t stride =
+      round_down(std::min(wide_floats_, most_logits(vocabulary_, asking)) / asking, line_floats);
   return {wide.address, asking, stride, stride};
 }
 

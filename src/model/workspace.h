@@ -7,9 +7,13 @@ namespace noria {
 
 // The activations of a pass. Each matrix has room for `rows` rows of the widest layer.
 struct Workspace {
-  // A workspace takes no more than fixed_bytes + rows * row_bytes.
+  // A workspace takes no more than fixed_bytes + rows * row_bytes, in this many buffers.
+  static constexpr size_t buffers = 2;
   static size_t row_bytes(const Architecture& model);
   static size_t fixed_bytes(const Architecture& model);
+
+  // What `logits` can come to, which bounds what is fetched from a device.
+  static size_t most_logits(size_t vocabulary, size_t asking);
 
   Workspace() = default;
   Workspace(const Architecture& model, Backend& backend, size_t rows);
@@ -28,6 +32,7 @@ struct Workspace {
  private:
   Buffer memory_;
   size_t wide_floats_ = 0;
+  size_t vocabulary_ = 0;
 };
 
 }  // namespace noria

@@ -1,14 +1,40 @@
-if(CMAKE_CROSSCOMPILING)
-  # Debian's googletest package holds the sources.
+set(NORIA_GTEST_SOURCE "" CACHE PATH "GoogleTest's sources, to use in place of an installed copy")
+if(NORIA_GTEST_SOURCE)
   set(BUILD_GMOCK OFF CACHE BOOL "")
-  add_subdirectory(/usr/src/googletest googletest EXCLUDE_FROM_ALL)
+  add_subdirectory(${NORIA_GTEST_SOURCE} googletest EXCLUDE_FROM_ALL)
 else()
   find_package(GTest REQUIRED)
 endif()
 
+function(test_objects target)
+  add_library(${target} OBJECT ${ARGN})
+  noria_configure(${target})
+  target_compile_options(${target} PRIVATE -O1)
+  target_link_libraries(${target} PUBLIC GTest::gtest_main)
+endfunction()
+
 file(GLOB test_sources CONFIGURE_DEPENDS *_test.cpp)
-add_executable(noria_tests ${test_sources} support.cpp)
-noria_configure(noria_tests)
-target_compile_options(noria_tests PRIVATE -O1)
-target_link_libraries(noria_tests PRIVATE noria GTest::gtest_main)
+list(FILTER test_sources EXCLUDE REGEX "/stand_in_test.cpp$")
+test_objects(tests ${test_sources} support.cpp)
+
+# Its tests of the GPU run if there is a card.
+add_executable(noria_tests)
+target_link_libraries(noria_tests PRIVATE tests noria)
 add_test(NAME noria_tests COMMAND noria_tests --gtest_brief)
+
+if(NOT TARGET noria_on_stand_in)
+  return()
+endif()
+
+test_objects(stand_in_only stand_in_test.cpp)
+target_link_libraries(stand_in_only PRIVATE cuda_stand_in)
+add_executable(stand_in_tests)
+target_link_libraries(stand_in_tests PRIVATE tests stand_in_only noria_on_stand_in)
+add_test(NAME stand_in_tests COMMAND stand_in_tests --gtest_brief --gtest_filter=*Gpu*:*StandIn*)
+
+foreach(fault wrong_index missing_event missing_barrier)
+  add_executable(${fault}_tests)
+  target_link_libraries(${fault}_tests PRIVATE tests ${fault} noria_on_stand_in)
+  add_test(NAME ${fault}_is_caught COMMAND ${fault}_tests --gtest_filter=Gpu/Conformance* --gtest_fail_fast)
+  set_tests_properties(${fault}_is_caught PROPERTIES PASS_REGULAR_EXPRESSION "FAILED  . Gpu/Conformance")
+endforeach()

@@ -5,6 +5,8 @@
 
 #include "backend/backend.h"
 #include "backend/cpu/cpu_backend.h"
+#include "backend/cuda/cuda.h"
+#include "backend/shared_backend.h"
 #include "support.h"
 
 namespace noria::testing {
@@ -13,6 +15,7 @@ namespace noria::testing {
 struct Candidate {
   std::string name;
   std::function<std::unique_ptr<Backend>(Heartbeat&, unsigned threads)> make;
+  bool has_device = false;
 };
 
 inline void PrintTo(const Candidate& candidate, std::ostream* out) { *out << candidate.name; }
@@ -27,6 +30,34 @@ inline std::vector<Candidate> cpu_candidates() {
   return candidates;
 }
 
+// Empty if there is no card, real or stand-in.
+inline std::vector<Candidate> gpu_candidates() {
+  const auto card = cuda::find_card(0).card;
+  if (!card) return {};
+  const auto candidate = [&](const char* name, bool has_bf16, size_t page_room, size_t cpu_rows) {
+    cuda::Card variant = *card;
+    variant.has_bf16 = variant.has_bf16 && has_bf16;
+    const cuda::Sizes sizes{.total = 256 * MiB,
+                            .page_room = page_room,
+                            .tile_bytes = 2 * MiB,
+                            .tile_values = MiB / 2,
+                            .page_bytes = 64 * KiB,
+                            .heads = 8,
+                            .staged_pages = 4};
+    return Candidate{name,
+                     [=](Heartbeat& heartbeat, unsigned threads) {
+                       auto backend = cuda::make_backend(variant, sizes, heartbeat);
+                       if (cpu_rows == 0) return backend;
+                       return share_products(std::move(backend),
+                                             cpu::make_backend(cpu::choose_kernels(), threads, heartbeat),
+                                             cpu_rows);
+                     },
+                     true};
+  };
+  return {candidate("cuda", true, GiB, 0), candidate("Turing, with KV in RAM", false, 0, 0),
+          candidate("shared with the CPU", true, GiB, 16)};
+}
+
 // Moves values in and out of a back end, through its public operations alone.
 class Bench {
  public:
@@ -37,6 +68,8 @@ class Bench {
   ~Bench() { backend->abandon(); }
 
   Buffer allocate(size_t bytes) { return buffers_.emplace_back(backend->allocate(bytes)); }
+
+  Buffer allocate_page(size_t bytes) { return buffers_.emplace_back(backend->allocate_page(bytes)); }
 
   // Rows are a little apart, as they are in a workspace.
   Matrix put(const std::vector<float>& values, size_t rows) {

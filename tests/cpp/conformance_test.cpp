@@ -12,6 +12,7 @@ namespace {
 class Conformance : public ::testing::TestWithParam<Candidate> {};
 
 INSTANTIATE_TEST_SUITE_P(Cpu, Conformance, ::testing::ValuesIn(cpu_candidates()));
+INSTANTIATE_TEST_SUITE_P(Gpu, Conformance, ::testing::ValuesIn(gpu_candidates()));
 
 template <class Expected>
 void expect_close(const std::vector<float>& actual, double tolerance, const Expected& expected) {
@@ -34,7 +35,8 @@ struct Product {
   std::string weight = encode(format, random_floats(outputs* inputs, 2));
 
   // Multiplies a range of the rows into the middle of a wider matrix, whose edges must not change.
-  std::vector<float> run(Bench& bench, size_t first, size_t count, size_t tile_rows) const {
+  std::vector<float> run(Bench& bench, size_t first, size_t count, size_t tile_rows,
+                         bool on_device = false) const {
     const std::string odd = "?" + weight;
     const Matrix frame = bench.put(std::vector<float>(count * (outputs + 2), 7), count);
     const Matrix output = frame.column_range(1, outputs);
@@ -46,8 +48,11 @@ struct Product {
     for (size_t row = 0; row < stored_rows; row += tile_rows) {
       const auto* start = reinterpret_cast<const std::byte*>(&odd[1 + row * format.row_bytes(columns)]);
       const WeightView view{format, layout, std::min(tile_rows, stored_rows - row), columns, {start}};
-      bench.backend->multiply(operand, {view, row, {}},
-                              output.column_range(by_outputs ? row : 0, view.outputs()));
+      // Every third tile stays on a device, if there is one.
+      Tile tile{view, row, {}};
+      if (on_device && row / tile_rows % 3 == 1)
+        tile = {bench.backend->keep(tile, bench.allocate(view.plane_bytes(0)).get()), row, {}, true};
+      bench.backend->multiply(operand, tile, output.column_range(by_outputs ? row : 0, view.outputs()));
     }
     EXPECT_EQ(bench.get(frame.column_range(0, 1)), std::vector<float>(count, 7));
     EXPECT_EQ(bench.get(frame.column_range(outputs + 1, 1)), std::vector<float>(count, 7));
@@ -73,8 +78,8 @@ TEST_P(Conformance, Multiply) {
     Bench bench(GetParam());
     const std::vector<float> weight = decode(product.format, product.weight);
     const bool by_outputs = product.layout == Layout::output_major;
-    expect_close(product.run(bench, 0, product.rows, 256), 3e-7 * static_cast<double>(product.inputs),
-                 [&](size_t i) {
+    expect_close(product.run(bench, 0, product.rows, 256, GetParam().has_device),
+                 3e-7 * static_cast<double>(product.inputs), [&](size_t i) {
                    const size_t output = i % product.outputs;
                    double sum = 0;
                    for (size_t k = 0; k < product.inputs; ++k) {
@@ -89,10 +94,33 @@ TEST_P(Conformance, Multiply) {
                     {2, 300, 33},
                     {3, 16, 64},
                     {4, 49, 515},
+                    {8, 2100, 8},
+                    {9, 5, 2100},
                     {5, 64, 256},
                     {13, 259, 301},
                     {401, 19, 70}},
                    check);
+}
+
+TEST_P(Conformance, MultipliesValuesFarOutsideTheRangeOfF16) {
+  for (const Layout layout : {Layout::output_major, Layout::input_major}) {
+    for (const Format format : Format::all()) {
+      Bench bench(GetParam());
+      Product product{format, layout, 20, 9, 300};
+      const std::vector<float> plain = product.run(bench, 0, product.rows, 256);
+      const auto exponent = [](size_t row) { return row % 2 == 0 ? 30 : -30; };
+      const int weight_exponent = format == Format::of<F16>() ? 0 : 20;
+      for (size_t i = 0; i < product.activations.size(); ++i)
+        product.activations[i] = std::ldexp(product.activations[i], exponent(i / product.inputs));
+      std::vector<float> weight = decode(format, product.weight);
+      for (float& value : weight) value = std::ldexp(value, weight_exponent);
+      product.weight = encode(format, weight);
+      const std::vector<float> scaled = product.run(bench, 0, product.rows, 256);
+      expect_close(plain, 0, [&](size_t i) {
+        return std::ldexp(scaled[i], -weight_exponent - exponent(i / product.outputs));
+      });
+    }
+  }
 }
 
 TEST_P(Conformance, Norms) {
@@ -191,7 +219,7 @@ struct Sequence {
 
   std::vector<Buffer> pages(Bench& bench) const {
     std::vector<Buffer> list(tokens / AttentionShape::page_slots + 2);
-    for (Buffer& page : list) page = bench.allocate(shape.page_bytes());
+    for (Buffer& page : list) page = bench.allocate_page(shape.page_bytes());
     return list;
   }
 
@@ -205,6 +233,7 @@ struct Sequence {
 
 TEST_P(Conformance, Attention) {
   for (const AttentionShape shape : {AttentionShape{6, 2, 10, 0.4F, Format::of<Bf16>()},
+                                     AttentionShape{2, 2, 72, 0.2F, Format::of<Bf16>()},
                                      AttentionShape{1, 1, 136, 0.1F, Format::of<F16>()}}) {
     const Sequence sequence{shape, 140};
     const size_t width = shape.heads * shape.head_size;

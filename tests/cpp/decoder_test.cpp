@@ -14,7 +14,7 @@ class Forward : public ::testing::TestWithParam<Candidate> {
  protected:
   static Blueprint open(const TemporaryFolder& folder) {
     write_tiny_llama(folder);
-    return {folder.path(), {}, Blueprint::Weights::required};
+    return {folder.path(), {.device = "cpu"}, Blueprint::Weights::required};
   }
 
   Forward() { store.place({blueprint.tiling.total_room() / 2, 3 * blueprint.tiling.largest_room()}); }

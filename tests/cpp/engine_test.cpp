@@ -23,13 +23,14 @@ class EngineTest : public ::testing::Test {
     return made;
   }
 
-  Options least_memory() const { return {.memory = make_plan(folder.path()).minimum_memory_bytes}; }
+  Options least_memory() const { return {.memory = make_plan(folder.path(), on_cpu).minimum_memory_bytes}; }
 
   TemporaryFolder folder;
+  Options on_cpu{.device = "cpu"};
 };
 
 TEST_F(EngineTest, RequestsThatSharePassesGiveTheirOwnAnswers) {
-  Engine alone(folder.path());
+  Engine alone(folder.path(), on_cpu);
   Engine shared(folder.path(), least_memory());
   std::vector<Engine::RequestId> ids;
   for (size_t i = 1; i <= 24; ++i) ids.push_back(shared.submit(request(3 * i, 4)));
@@ -45,7 +46,7 @@ TEST_F(EngineTest, RequestsThatSharePassesGiveTheirOwnAnswers) {
 }
 
 TEST_F(EngineTest, AnInterruptedPassCanBeRunAgain) {
-  Engine engine(folder.path());
+  Engine engine(folder.path(), on_cpu);
   const auto id = engine.submit(request(40, 1));
   engine.on_progress([](const Progress& progress) {
     if (!progress.ended) throw Error("interrupted");
@@ -53,11 +54,11 @@ TEST_F(EngineTest, AnInterruptedPassCanBeRunAgain) {
   EXPECT_EQ(error_of([&] { engine.step(); }), "interrupted");
   engine.on_progress({});
   engine.step();
-  EXPECT_EQ(engine.take(id).tokens, Engine(folder.path()).generate(request(40, 1)).tokens);
+  EXPECT_EQ(engine.take(id).tokens, Engine(folder.path(), on_cpu).generate(request(40, 1)).tokens);
 }
 
 TEST_F(EngineTest, StopsAtTheEndOfTheContext) {
-  Engine engine(folder.path(), {.context = 20});
+  Engine engine(folder.path(), {.context = 20, .device = "cpu"});
   const Answer answer = engine.generate(request(15, 100));
   EXPECT_EQ(answer.finish, Finish::context);
   EXPECT_EQ(answer.tokens.size(), 5);
@@ -66,7 +67,7 @@ TEST_F(EngineTest, StopsAtTheEndOfTheContext) {
 }
 
 TEST_F(EngineTest, NoticesWeightsThatChangeWhileInUse) {
-  Engine engine(folder.path());
+  Engine engine(folder.path(), on_cpu);
   engine.generate(request(3, 1));
   write_tiny_llama(folder, Format::of<F32>());
   EXPECT_TRUE(mentions(error_of([&] { engine.generate(request(3, 1)); }), "model.safetensors changed"));

@@ -59,7 +59,7 @@ class Store : public ::testing::Test {
   std::unique_ptr<Backend> backend = cpu::make_backend(cpu::choose_kernels(), 1, heartbeat);
   WeightStore store{tiling, *backend, heartbeat};
   std::vector<size_t> forwards{0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11};
-  size_t total = tiling.resident_bytes(tiling.total_room());
+  size_t total = tiling.tiers({}).disk;
   size_t ring = 3 * tiling.largest_room();
 };
 
@@ -67,13 +67,13 @@ TEST_F(Store, RereadsOnlyWhatIsNotResident) {
   const size_t half = round_down(tiling.total_room() / 2, File::block);
   store.place({half, ring});
   EXPECT_EQ(pass(forwards), total);
-  EXPECT_EQ(pass(forwards), total - tiling.resident_bytes(half));
-  EXPECT_EQ(pass({forwards.rbegin(), forwards.rend()}), total - tiling.resident_bytes(half));
+  EXPECT_EQ(pass(forwards), tiling.tiers({half}).disk);
+  EXPECT_EQ(pass({forwards.rbegin(), forwards.rend()}), tiling.tiers({half}).disk);
 
   store.place({half / 2, ring});
-  EXPECT_EQ(pass(forwards), total - tiling.resident_bytes(half / 2));
+  EXPECT_EQ(pass(forwards), tiling.tiers({half / 2}).disk);
   store.place({tiling.total_room(), 0});
-  EXPECT_EQ(pass(forwards), total - tiling.resident_bytes(half / 2));
+  EXPECT_EQ(pass(forwards), tiling.tiers({half / 2}).disk);
   EXPECT_EQ(pass(forwards), 0);
 }
 

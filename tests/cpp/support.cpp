@@ -1,5 +1,6 @@
 #include "support.h"
 
+#include <cmath>
 #include <cstdlib>
 #include <fstream>
 
@@ -49,16 +50,15 @@ std::vector<float> decode(Format format, const std::string& bytes) {
   return values;
 }
 
-void write_tiny_llama(const TemporaryFolder& folder, Format format) {
+void write_tiny_llama(const TemporaryFolder& folder, Format format, size_t layers, size_t inner) {
   constexpr size_t hidden = 54;
-  constexpr size_t inner = 301;
   constexpr size_t head = 18;
-  constexpr size_t layers = 3;
   std::string header;
   std::string data;
   const auto add = [&](const std::string& name, size_t rows, size_t columns) {
     const size_t start = data.size();
-    data += encode(format, random_floats(rows * columns, start, rows == 1 ? 1 : 0.15F));
+    data += encode(format, random_floats(rows * columns, start,
+                                         rows == 1 ? 1 : 1.1F / std::sqrt(static_cast<float>(columns))));
     header += concat(header.empty() ? "{\"" : ",\"", name, R"(.weight":{"dtype":")", format.name(),
                      R"(","shape":[)", rows == 1 ? "" : concat(rows, ","), columns, R"(],"data_offsets":[)",
                      start, ",", data.size(), "]}");

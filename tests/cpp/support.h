@@ -33,7 +33,8 @@ std::string encode(Format format, const std::vector<float>& values);
 std::vector<float> decode(Format format, const std::string& bytes);
 
 // Writes a small Llama with random weights and odd sizes.
-void write_tiny_llama(const TemporaryFolder& folder, Format format = Format::of<Bf16>());
+void write_tiny_llama(const TemporaryFolder& folder, Format format = Format::of<Bf16>(), size_t layers = 3,
+                      size_t inner = 301);
 constexpr size_t tiny_vocabulary = 4500;
 
 // The message of the Error that `action` throws.

@@ -1,3 +1,4 @@
+import os
 import shutil
 
 import pytest
@@ -8,6 +9,9 @@ from noria import NoriaError, _core
 from noria.locate import locate
 from noria.settings import EngineSettings
 from support import save_byte_tokenizer, save_model
+
+# These tests are of the CPU and the stand-in. scripts/gpu-check is for real cards.
+os.environ["CUDA_VISIBLE_DEVICES"] = ""
 
 
 @pytest.fixture(params=_core.instruction_sets())

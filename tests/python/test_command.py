@@ -82,7 +82,7 @@ def test_the_engine_reads_what_the_plan_says(medium):
     measured = json_from("bench", medium, "--memory", "200M", "--max-tokens", 30, "--prompt-tokens", 16)
     assert measured["decode"]["read_bytes_per_token"] == pytest.approx(plan["read_bytes_per_token"], rel=0.02)
     assert measured["peak_memory_bytes"] <= 200 * MiB
-    assert min(measured["limits"].values()) > 0
+    assert 0 < measured["decode"]["share_of_limit"] < 10
 
 
 def test_plan_and_bench_print_tables(tiny):

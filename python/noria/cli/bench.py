@@ -1,6 +1,7 @@
 import json
 import random
 import time
+from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -15,11 +16,14 @@ from noria.locate import locate
 from noria.settings import EngineSettings, whole_number
 from noria.speed import (
     LARGEST_PROBE_BUFFER,
-    Limits,
+    CardLimits,
+    describe_card,
     describe_rate,
     expected_speed,
+    mean_of,
     measure_limits,
     measure_machine,
+    pass_seconds,
 )
 
 SHORT_PROMPT = 8
@@ -31,6 +35,8 @@ def bench(
     memory: options.Memory = None,
     threads: options.Threads = None,
     context: options.Context = None,
+    device: options.Device = "auto",
+    vram: options.Vram = None,
     prompt_tokens: Annotated[int, Option(metavar="N", min=1, help="The length of the timed prompt.")] = 256,
     max_tokens: Annotated[int, Option(metavar="N", min=1, help="The number of timed decoding passes.")] = 16,
     as_json: options.Json = False,
@@ -40,12 +46,12 @@ def bench(
 
     Without a model, the disk is that of the current folder.
     """
-    settings = EngineSettings(memory, threads, context)
+    settings = EngineSettings(memory, threads, context, device=device, vram=vram)
     results: dict[str, Any] = {"instruction_set": _core.instruction_set()}
     if model is None:
         count = _core.default_threads() if threads is None else whole_number("threads", threads, least=1)
-        limits = measure_machine(Path.cwd(), "BF16", count, LARGEST_PROBE_BUFFER, LIMIT_SECONDS)
-        results |= {"threads": count, "format": "BF16", "limits": vars(limits)}
+        limits = measure_machine(Path.cwd(), "BF16", count, device, LARGEST_PROBE_BUFFER, LIMIT_SECONDS)
+        results |= {"threads": count, "format": "BF16", "limits": asdict(limits)}
     else:
         results |= _measure_model(locate(model, settings, ask=not yes), settings, prompt_tokens, max_tokens)
     print(json.dumps(results) if as_json else _describe(results))
@@ -78,14 +84,16 @@ def _measure_model(folder: Path, settings: EngineSettings, prompt_tokens: int, p
     del llm
 
     # Machines drift, so the limits are the mean of those before and after.
-    after = measure_limits(plan, folder, LIMIT_SECONDS)
-    limits = Limits(*((a + b) / 2 for a, b in zip(vars(before).values(), vars(after).values(), strict=True)))
+    limits = mean_of(before, measure_limits(plan, folder, LIMIT_SECONDS))
     speed = expected_speed(plan, limits)
+    peak = (limits.card or limits).operations_per_s
+    least_seconds = pass_seconds(plan, limits, prompt_tokens) | {"arithmetic": operations / peak}
     decode_rate = earlier.decode.rows / earlier.decode.seconds
     return {
+        "device": plan.device,
         "threads": plan.threads,
         "format": plan.format,
-        "limits": vars(limits),
+        "limits": asdict(limits),
         "memory_bytes": plan.memory_bytes,
         "resident_bytes": plan.resident_bytes,
         "peak_memory_bytes": _core.peak_resident_memory(),
@@ -102,19 +110,22 @@ def _measure_model(folder: Path, settings: EngineSettings, prompt_tokens: int, p
         "prefill": {
             "tokens": prompt_tokens,
             "tokens_per_s": prompt_tokens / prefill_seconds,
-            "share_of_peak_arithmetic": operations / prefill_seconds / limits.operations_per_s,
+            "share_of_peak_arithmetic": operations / prefill_seconds / peak,
+            "share_of_limit": max(least_seconds.values()) / prefill_seconds,
         },
     }
 
 
 def _describe(results: dict[str, Any]) -> str:
-    limits = Limits(**results["limits"])
+    limits = results["limits"]
     rows = [
         ("Kernels", f"{results['instruction_set']} on {results['threads']} threads"),
-        ("Disk", f"{limits.disk_bytes_per_s / 1e9:.2f} GB/s"),
-        ("Memory", f"{limits.memory_bytes_per_s / 1e9:.1f} GB/s"),
-        ("Arithmetic", f"{limits.operations_per_s / 1e9:.0f} GFLOP/s on {results['format']} weights"),
+        ("Disk", f"{limits['disk_bytes_per_s'] / 1e9:.2f} GB/s"),
+        ("Memory", f"{limits['memory_bytes_per_s'] / 1e9:.1f} GB/s"),
+        ("Arithmetic", f"{limits['operations_per_s'] / 1e9:.0f} GFLOP/s on {results['format']} weights"),
     ]
+    if limits["card"]:
+        rows.append(("Card", describe_card(CardLimits(**limits["card"]))))
     if "decode" in results:
         first, decode, prefill = results["first_token"], results["decode"], results["prefill"]
         budget = results["memory_bytes"]

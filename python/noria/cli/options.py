@@ -21,6 +21,15 @@ Context = Annotated[
     int | None,
     Option(metavar="N", help="The most tokens in prompt and answer. Default: the model's, if memory allows."),
 ]
+Device = Annotated[
+    str, Option(metavar="auto|cpu|cuda[:N]", help="Where to compute. cuda keeps all arithmetic on the card.")
+]
+Vram = Annotated[
+    str | None,
+    Option(
+        metavar="SIZE", help="The most to use of the card's memory. Default: what is free, less a margin."
+    ),
+]
 Yes = Annotated[bool, Option("--yes", "-y", help="Do not ask before a large download.")]
 Json = Annotated[bool, Option("--json", help="Print one JSON object.")]
 

@@ -1,4 +1,5 @@
 import json
+from dataclasses import asdict
 
 from noria import _core
 from noria._core import format_size
@@ -7,8 +8,8 @@ from noria.cli.report import table
 from noria.locate import locate
 from noria.settings import EngineSettings
 from noria.sizes import MiB
-from noria.speed import Speed, describe_rate, expected_speed, measure_limits
-from noria.status import warn_of_slow_mount
+from noria.speed import Limits, Speed, describe_card, describe_rate, expected_speed, measure_limits
+from noria.status import warn_of_slowness
 
 
 def plan(
@@ -16,23 +17,38 @@ def plan(
     memory: options.Memory = None,
     threads: options.Threads = None,
     context: options.Context = None,
+    device: options.Device = "auto",
+    vram: options.Vram = None,
     as_json: options.Json = False,
 ) -> None:
     """Show what goes where, and the speed to expect. Needs only the model's config.json."""
-    settings = EngineSettings(memory, threads, context)
+    settings = EngineSettings(memory, threads, context, device=device, vram=vram)
     folder = locate(model, settings, weights=False)
-    layout = settings.plan(folder)
-    warn_of_slow_mount(folder)
+    layout = settings.plan(folder, assume_card=True)
+    warn_of_slowness(folder, layout)
     limits = measure_limits(layout, folder)
     speed = expected_speed(layout, limits)
     if as_json:
         fields = {name: getattr(layout, name) for name in dir(layout) if not name.startswith("_")}
-        print(json.dumps(fields | {"limits": vars(limits), "expected": vars(speed)}))
+        print(json.dumps(fields | {"limits": asdict(limits), "expected": vars(speed)}))
     else:
-        print(_describe(layout, speed))
+        print(_describe(layout, limits, speed))
 
 
-def _describe(layout: _core.Plan, speed: Speed) -> str:
+def _describe_card(layout: _core.Plan, limits: Limits) -> list[tuple[str, str]]:
+    if limits.card is None:
+        return []
+    shared = f"; the CPU multiplies the rest up to {layout.cpu_rows} rows" if layout.cpu_rows else ""
+    return [
+        ("Card", f"{layout.card}: {describe_card(limits.card)}"),
+        ("VRAM", f"{format_size(layout.vram_bytes)} (the least is {layout.minimum_vram_bytes // MiB}M)"),
+        ("  resident weights", format_size(layout.vram_resident_bytes) + shared),
+        ("  KV", f"up to {format_size(layout.vram_kv_bytes)}, then in RAM"),
+        ("Copied for each token", format_size(layout.bus_bytes_per_token)),
+    ]
+
+
+def _describe(layout: _core.Plan, limits: Limits, speed: Speed) -> str:
     billions = layout.parameters / 1e9
     count = f"{billions:.1f} billion" if billions >= 1 else f"{billions * 1000:.1f} million"
     least, whole = layout.minimum_memory_bytes // MiB, format_size(layout.all_resident_memory_bytes)
@@ -41,6 +57,7 @@ def _describe(layout: _core.Plan, speed: Speed) -> str:
         [
             ("Model", f"{layout.family}, {layout.layers} layers, {count} parameters"),
             ("Weights", f"{format_size(layout.weight_bytes)} of {layout.format}"),
+            ("Threads", str(layout.threads)),
             (
                 "Memory",
                 f"{format_size(layout.memory_bytes)} (the least is {least}M; {whole} holds everything)",
@@ -52,6 +69,7 @@ def _describe(layout: _core.Plan, speed: Speed) -> str:
                 "  KV",
                 f"{format_size(layout.kv_bytes_per_token)} a token, taken from resident weights as used",
             ),
+            *_describe_card(layout, limits),
             ("Context", f"{layout.context} tokens{bounded}"),
             ("Read for each token", format_size(layout.read_bytes_per_token)),
             (
@@ -60,7 +78,7 @@ def _describe(layout: _core.Plan, speed: Speed) -> str:
             ),
             (
                 "Reading a prompt",
-                f"up to {describe_rate(speed.prefill_tokens_per_s)} on {layout.threads} threads",
+                f"up to {describe_rate(speed.prefill_tokens_per_s)}",
             ),
         ]
     )

@@ -23,17 +23,20 @@ def profile_of(stats: _core.PassStats) -> dict[str, float | str]:
     """Where the time of some passes went. The disk's seconds overlap the others, which add up."""
     arithmetic = stats.matmul_seconds + stats.attention_seconds + stats.other_seconds
     limit = "memory speed" if stats.rows <= MEMORY_BOUND_ROWS * stats.passes else "arithmetic"
+    if stats.bus_seconds > arithmetic:
+        limit = "the bus"
     return {
         "seconds": stats.seconds,
         "disk_seconds": stats.disk_seconds,
         "arithmetic_seconds": arithmetic,
         "waiting_seconds": stats.waiting_seconds,
-        "overhead_seconds": max(0.0, stats.seconds - arithmetic - stats.waiting_seconds),
-        "limit": "disk" if stats.disk_seconds > arithmetic else limit,
+        "bus_seconds": stats.bus_seconds,
+        "overhead_seconds": max(0.0, stats.seconds - arithmetic - stats.waiting_seconds - stats.bus_seconds),
+        "limit": "disk" if stats.disk_seconds > arithmetic + stats.bus_seconds else limit,
     }
 
 
-def describe_profile(name: str, stats: _core.PassStats) -> str:
+def describe_profile(name: str, stats: _core.PassStats, on_card: bool) -> str:
     profile = profile_of(stats)
 
     def time(key: str) -> str:
@@ -47,8 +50,13 @@ def describe_profile(name: str, stats: _core.PassStats) -> str:
         [
             (name, f"{stats.rows} tokens, {stats.passes} passes, {stats.seconds:.2f} s: {rate}"),
             ("  disk, alongside", f"{time('disk_seconds')}, {read}"),
-            ("  arithmetic", f"{time('arithmetic_seconds')}, {parts}"),
+            ("  arithmetic", time("arithmetic_seconds") + ("" if on_card else f", {parts}")),
             ("  waiting for disk", time("waiting_seconds")),
+            *(
+                [("  waiting for the bus", f"{time('bus_seconds')}, {format_size(stats.bytes_copied)}")]
+                if on_card
+                else []
+            ),
             ("  overhead", time("overhead_seconds")),
             ("  the limit", str(profile["limit"])),
         ]

@@ -28,6 +28,8 @@ def run(
     memory: options.Memory = None,
     threads: options.Threads = None,
     context: options.Context = None,
+    device: options.Device = "auto",
+    vram: options.Vram = None,
     max_tokens: Annotated[int | None, Option(metavar="N", help="The longest answer, in tokens.")] = None,
     temperature: Annotated[float | None, Option(metavar="T", help="0 is greedy.")] = None,
     top_p: Annotated[
@@ -54,7 +56,7 @@ def run(
     """Answer one prompt. Sampling options that are left out follow the model's generation_config.json."""
     if prompt is None or prompt == "-":
         prompt = _read_prompt()
-    llm = options.open_model(model, EngineSettings(memory, threads, context), yes)
+    llm = options.open_model(model, EngineSettings(memory, threads, context, device=device, vram=vram), yes)
     stream = llm.stream(
         prompt,
         max_tokens=max_tokens,
@@ -88,7 +90,7 @@ def run(
     if profile:
         for name, stats in phases.items():
             if stats.passes:
-                print(describe_profile(name, stats), file=sys.stderr)
+                print(describe_profile(name, stats, llm.plan.device != "cpu"), file=sys.stderr)
         peak, budget = format_size(_core.peak_resident_memory()), format_size(llm.plan.memory_bytes)
         print(f"peak memory {peak} of {budget}", file=sys.stderr)
 

@@ -87,7 +87,7 @@ class CpuBackend final : public Backend {
   }
 
   Operand pack(Matrix input, Format format, const Buffer& room) override {
-    const Operand operand{room.get(), input.rows, format};
+    const Operand operand{room.get(), input.rows, input.columns, format};
     by_rows(input, [=, this](const Split& split, size_t part) {
       kernels_.pack(split.rows(input, part), format, packed(operand, split.first(part), 0));
     });
@@ -95,8 +95,7 @@ class CpuBackend final : public Backend {
   }
 
   void multiply(Operand input, Tile tile, Matrix output) override {
-    const bool output_major = tile.view.layout == Layout::output_major;
-    const size_t first_input = output_major ? 0 : tile.first_row;
+    const size_t first_input = tile.first_input();
     const Split rows(input.rows, divide_up(input.rows, most_product_rows));
     const Split outputs = split_outputs(tile.view, input.rows);
     const auto start = after_product_ && first_input == 0 ? WorkQueue::Start::alongside_previous_job

@@ -57,10 +57,8 @@ inline void activate(Matrix values, Activation activation, Matrix factors) {
     case Activation::silu:
       return activate_with(values, factors, [](Floats x) { return x / (1.0F + exp(-x)); });
     case Activation::gelu_tanh:
-      // (1 + tanh u) / 2 is the sigmoid of 2u.
       return activate_with(values, factors, [](Floats x) {
-        constexpr float slope = 2 * std::numbers::sqrt2_v<float> * std::numbers::inv_sqrtpi_v<float>;
-        return x / (1.0F + exp(-slope * (x + 0.044715F * x * x * x)));
+        return x / (1.0F + exp(-gelu_slope * (x + gelu_cubic * x * x * x)));
       });
     case Activation::gelu:
       return activate_with(values, factors, [](Floats x) {

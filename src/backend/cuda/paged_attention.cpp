@@ -1,0 +1,111 @@
+#include "backend/cuda/paged_attention.h"
+
+#include <algorithm>
+#include <set>
+
+namespace noria::cuda {
+namespace {
+
+constexpr size_t page_slots = AttentionShape::page_slots;
+
+}  // namespace
+
+PagedAttention::PagedAttention(const Sizes& sizes, Memory& memory, TableWriter& tables, const Stream& stream)
+    : staged_pages_(sizes.staged_pages),
+      memory_(memory),
+      tables_(tables),
+      stream_(stream),
+      staging_(memory.allocate(sizes.staging_bytes())),
+      softmax_(memory.allocate(sizes.softmax_bytes())) {}
+
+void PagedAttention::attend(const AttentionShape& shape, std::span<const KvRun> runs, Matrix qkv,
+                            Matrix output) {
+  const auto store = [&](const KvTables& tables) { store_kv(stream_, tables, qkv); };
+  const auto read = [&](const KvTables& tables) {
+    cuda::attend(stream_, tables, qkv, output, reinterpret_cast<float*>(softmax_.get()));
+  };
+  std::vector<KvRun> resident;
+  for (const KvRun& run : runs) {
+    if (on_card(run)) {
+      resident.push_back(run);
+      continue;
+    }
+    // The other half of the staging area is for displaced tokens.
+    const auto in_windows = [&](size_t first_slot, size_t end_slot, bool written, const auto& kernel) {
+      const size_t end = divide_up(end_slot, page_slots);
+      for (size_t first = first_slot / page_slots; first < end; first += staged_pages_ / 2) {
+        with_staged(shape, run, {first, std::min(end, first + staged_pages_ / 2)}, written, kernel);
+      }
+    };
+    in_windows(run.first_slot, run.first_slot + run.rows, true, store);
+    in_windows(0, run.first_position + run.rows, false, read);
+  }
+  if (resident.empty()) return;
+  const KvTables tables = describe(shape, resident, {0, SIZE_MAX}, {});
+  store(tables);
+  read(tables);
+}
+
+void PagedAttention::settle(const AttentionShape& shape, std::span<const Buffer> pages,
+                            std::span<const Displaced> tokens) {
+  const Window positions{tokens.front().position / page_slots, tokens.back().position / page_slots + 1};
+  with_staged(shape, {0, 0, 0, 0, pages, tokens}, positions, true,
+              [&](const KvTables& tables) { cuda::settle(stream_, tables); });
+}
+
+bool PagedAttention::on_card(const KvRun& run) const {
+  return std::none_of(run.pages.begin(), run.pages.end(),
+                      [&](const Buffer& page) { return memory_.is_on_host(page); });
+}
+
+KvTables PagedAttention::describe(const AttentionShape& shape, std::span<const KvRun> runs, Window window,
+                                  const std::vector<std::byte*>& staged) {
+  std::vector<DeviceRun> described;
+  std::vector<std::byte*> pages = staged;
+  std::vector<Displaced> displaced;
+  size_t longest = 0;
+  for (const KvRun& run : runs) {
+    described.push_back({run.first_row, run.rows, run.first_position, run.first_slot,
+                         pages.size() - staged.size(), displaced.size(), run.displaced.size()});
+    if (staged.empty()) {
+      for (const Buffer& page : run.pages) pages.push_back(page.get());
+    }
+    displaced.insert(displaced.end(), run.displaced.begin(), run.displaced.end());
+    longest = std::max(longest, run.rows);
+  }
+  tables_.clear();
+  return {shape,
+          tables_.write(described),
+          runs.size(),
+          longest,
+          tables_.write(pages),
+          tables_.write(displaced),
+          window.first,
+          window.end};
+}
+
+void PagedAttention::with_staged(const AttentionShape& shape, const KvRun& run, Window window, bool written,
+                                 const std::function<void(const KvTables&)>& kernel) {
+  std::set<size_t> needed;
+  for (size_t page = window.first; page < window.end; ++page) needed.insert(page);
+  for (const Displaced token : run.displaced) needed.insert(token.slot / page_slots);
+
+  const size_t bytes = shape.page_bytes();
+  std::vector<std::byte*> addresses(run.pages.size());
+  std::vector<size_t> staged;
+  for (const size_t page : needed) {
+    addresses[page] = run.pages[page].get();
+    if (!memory_.is_on_host(run.pages[page])) continue;
+    if (staged.size() == staged_pages_)
+      fail("a tree of drafts spans more KV pages than the GPU back end can stage");
+    addresses[page] = staging_.get() + staged.size() * bytes;
+    staged.push_back(page);
+    stream_.copy(addresses[page], run.pages[page].get(), bytes);
+  }
+  kernel(describe(shape, {&run, 1}, window, addresses));
+  if (!written || staged.empty()) return;
+  for (const size_t page : staged) stream_.copy(run.pages[page].get(), addresses[page], bytes);
+  stream_.synchronize();  // The next copy from those pages may read them as soon as it is queued.
+}
+
+}  // namespace noria::cuda

@@ -1,0 +1,54 @@
+#include "backend/cuda/products.h"
+
+#include "backend/cuda/kernels.h"
+
+namespace noria::cuda {
+namespace {
+
+size_t stride_of(Operand operand) { return round_up(operand.columns, Operand::column_unit); }
+
+}  // namespace
+
+Products::Products(const Card& card, const Sizes& sizes, Memory& memory, const Stream& stream)
+    : has_bf16_(card.has_bf16),
+      stream_(stream),
+      panel_(memory.allocate(sizes.panel_bytes())),
+      peaks_(memory.allocate((1 + Sizes::most_rows) * sizeof(float))),
+      blas_(stream, memory.allocate(Sizes::blas_bytes), Sizes::blas_bytes) {}
+
+Format Products::packed_format(Operand operand) const {
+  return operand.rows <= few_rows ? Format::of<F32>() : product_format(operand.format, has_bf16_);
+}
+
+Operand Products::pack(Matrix input, Format format, const Buffer& room) {
+  if (input.rows > Sizes::most_rows) throw std::logic_error("a pass has more rows than was planned");
+  const Operand operand{room.get(), input.rows, input.columns, format};
+  const Format packed = packed_format(operand);
+  encode_rows(stream_, input, packed, operand.address, stride_of(operand),
+              packed == Format::of<F16>() ? row_peaks() : nullptr);
+  return operand;
+}
+
+void Products::multiply(Operand input, const WeightView& weight, size_t first_input, Matrix output) {
+  const Format packed = packed_format(input);
+  std::byte* start = input.address + packed.row_bytes(first_input);
+  const bool accumulate = first_input > 0;
+  if (input.rows <= few_rows) {
+    const Matrix rows{reinterpret_cast<float*>(start), input.rows, weight.inputs(), stride_of(input)};
+    return multiply_few(stream_, rows, weight, output, accumulate);
+  }
+  if (packed != Format::of<F16>()) return blas_.multiply(start, stride_of(input), weight, output, accumulate);
+
+  WeightView decoded = weight;
+  const float* peak = nullptr;
+  if (weight.format != packed) {
+    decode_to_f16(stream_, weight, panel_.get(), weight_peak());
+    decoded = {packed, weight.layout, weight.rows, weight.columns, {panel_.get()}};
+    peak = weight_peak();
+  }
+  if (accumulate) rescale(stream_, output, row_peaks(), peak, false);
+  blas_.multiply(start, stride_of(input), decoded, output, accumulate);
+  rescale(stream_, output, row_peaks(), peak, true);
+}
+
+}  // namespace noria::cuda

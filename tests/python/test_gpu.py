@@ -1,0 +1,119 @@
+"""The GPU through the command line and Python. The card is the stand-in, which scripts/test builds."""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+
+import noria
+from checkpoints import SHAPES
+from noria.sizes import GiB
+from support import ROOT, Reference, assert_refused, json_from, run_noria, save_model, some_tokens
+
+STAND_IN = ROOT / "build/native/tests/cuda_stand_in"
+
+
+def package_with(module, folder):
+    """The environment in which `noria` has another build of its core, and finds the stand-in's driver."""
+    if not (STAND_IN / module).exists():
+        pytest.skip("needs the build that scripts/test makes")
+    shutil.copytree(Path(noria.__file__).parent, folder / "noria")
+    shutil.copytree(STAND_IN / module, folder / "noria", dirs_exist_ok=True)
+    return {"PYTHONPATH": str(folder), "LD_LIBRARY_PATH": str(STAND_IN)}
+
+
+@pytest.fixture(scope="module")
+def card(tmp_path_factory):
+    return package_with("on_stand_in", tmp_path_factory.mktemp("card"))
+
+
+def run_python(script, environment, *arguments):
+    command = [sys.executable, "-c", script, *map(str, arguments)]
+    return subprocess.run(command, env=os.environ | environment, capture_output=True, text=True, check=True)
+
+
+@pytest.mark.parametrize("capability", ["75", "86"])
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float16, torch.bfloat16])
+@pytest.mark.parametrize("family", ["llama", "gpt2"])
+def test_logits_match_transformers(card, tmp_path, family, dtype, capability):
+    tokens = some_tokens(70)
+    script = (
+        "import sys, numpy, noria\n"
+        f"models = [noria.LLM(sys.argv[1], device='cuda', pass_rows=rows) for rows in (7, 70)]\n"
+        f"numpy.save(sys.argv[1] + '/logits', [model.logits({tokens}) for model in models])"
+    )
+    run_python(script, card | {"NORIA_STAND_IN_CAPABILITY": capability}, save_model(tmp_path, family, dtype))
+    reference = Reference(tmp_path, tokens, dtype)
+    for logits in np.load(tmp_path / "logits.npy"):
+        assert reference.tolerances_from(logits) < 1
+
+
+@pytest.mark.parametrize("options", [{}, {"NORIA_CUDA_TURING": 1, "NORIA_STAND_IN_CAPABILITY": 80}])
+def test_a_real_model_answers_from_all_three_tiers(card, smollm, options):
+    least = json_from("plan", smollm, "--device", "cuda", **card)
+    budgets = [
+        "--vram",
+        least["minimum_vram_bytes"] + (90 << 20),
+        "--memory",
+        least["minimum_memory_bytes"] + (90 << 20),
+    ]
+    plan = json_from("plan", smollm, "--device", "cuda", *budgets, **card)
+    assert min(plan["vram_resident_bytes"], plan["resident_bytes"], plan["read_bytes_per_token"]) > 0
+    prompt = "The capital of Germany is Berlin. The capital of France is"
+    answer = json_from(
+        "run", smollm, prompt, "--raw", "--max-tokens", 1, "--device", "cuda", *budgets, **card, **options
+    )
+    assert answer["text"] == " Paris"
+
+
+def test_auto_uses_the_card_and_the_commands_describe_it(card, tiny):
+    command = ["run", tiny, "Hi", "--max-tokens", 4]
+    assert (
+        json_from(*command, **card)["token_ids"]
+        == json_from(*command, "--device", "cpu", **card)["token_ids"]
+    )
+    assert "Stand-in card" in run_noria("plan", tiny, **card).stdout
+    assert "waiting for the bus" in run_noria(*command, "--profile", **card).stderr
+    measured = json_from("bench", tiny, "--prompt-tokens", 16, "--max-tokens", 2, **card)
+    assert measured["device"] == "cuda:0" and measured["limits"]["card"]["bus_bytes_per_s"] > 0
+
+
+def test_auto_stays_on_the_cpu_when_the_budget_cannot_hold_cuda(card, tiny):
+    assert json_from("plan", tiny, "--memory", "200M", **card)["device"] == "cpu"
+
+
+def test_without_a_card(tiny):
+    done = run_noria("run", tiny, "Hi", "--max-tokens", 0)
+    assert (done.returncode, "cannot be used" in done.stderr) == (0, False)
+    assert_refused(
+        run_noria("run", tiny, "Hi", "--device", "cuda", "--vram", "4G"), "cannot use the device cuda"
+    )
+    assert_refused(run_noria("plan", tiny, "--device", "cuda"), "give --vram")
+    assert_refused(run_noria("plan", tiny, "--device", "cuda:x"), "auto, cpu, cuda or cuda:N")
+
+
+@pytest.mark.parametrize("problem", ["compute capability 6.1", "built without CUDA"])
+def test_an_unusable_card_is_named_once(card, tiny, tmp_path, problem):
+    too_old = card | {"NORIA_STAND_IN_CAPABILITY": "61"}
+    environment = too_old if "6.1" in problem else package_with("without_cuda", tmp_path)
+    script = "import sys, noria\nfor _ in range(2): print(noria.LLM(sys.argv[1]).plan.device)"
+    done = run_python(script, environment, tiny)
+    assert done.stdout == "cpu\ncpu\n"
+    assert done.stderr.count("Stand-in card") == 1 and problem in done.stderr
+    assert_refused(run_noria("run", tiny, "Hi", "--device", "cuda", **environment), "Stand-in card", problem)
+
+
+@pytest.mark.parametrize("shape", ["70b", "405b"])
+def test_the_largest_shapes_are_planned_into_a_small_card_that_is_not_here(tmp_path, shape):
+    (tmp_path / "config.json").write_text(json.dumps(SHAPES[shape]))
+    options = ["plan", tmp_path, "--device", "cuda", "--vram", "2G", "--memory", "16G"]
+    plan = json_from(*options)
+    assert plan["card_is_assumed"] and plan["minimum_vram_bytes"] < plan["vram_bytes"] == 2 * GiB
+    assert plan["bus_bytes_per_token"] == plan["resident_bytes"] + plan["read_bytes_per_token"]
+    assert "assumed" in run_noria(*options).stdout
