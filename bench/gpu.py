@@ -106,7 +106,7 @@ def main() -> None:
         device = "cpu" if options.rehearse else "cuda:0"
         report(
             f"8B, {peer}",
-            [sys.executable, script, peer, dense, _core.default_threads(), prompt, PASSES, device],
+            [sys.executable, script, peer, dense, _core.thread_count(), prompt, PASSES, device],
             describe_speed,
         )
     if failed:

@@ -64,7 +64,7 @@ def command_for(engine: str, work: Path, shape: str, passes: int) -> list[object
         ]
     model = folder if engine == "airllm" else write_gguf(models / f"{shape}.gguf", SHAPES[shape])
     script = Path(__file__).with_name("peer.py")
-    command = [peer_python(engine, work / "peers"), script, engine, model, _core.default_threads()]
+    command = [peer_python(engine, work / "peers"), script, engine, model, _core.thread_count()]
     if engine == "airllm" and not (folder / "splitted_model").exists():
         run_for_json([*command, 1, 1], work / "log.txt")  # It first makes its copy, which is not timed.
     return [*command, PROMPT_TOKENS, passes]

@@ -28,9 +28,9 @@ void raise_message(void* type, const char* message) {
 }
 
 void bind_error(nb::module_& module) {
-  const nb::object type = nb::steal(
-      PyErr_NewExceptionWithDoc("noria._core.NoriaError", "Bad input, an unsupported model or a failed read.",
-                                PyExc_RuntimeError, nullptr));
+  const std::string name = nb::cast<std::string>(module.attr("__name__")) + ".NoriaError";
+  const nb::object type = nb::steal(PyErr_NewExceptionWithDoc(
+      name.c_str(), "Bad input, an unsupported model or a failed read.", PyExc_RuntimeError, nullptr));
   module.attr("NoriaError") = type;
   nb::register_exception_translator(
       [](const std::exception_ptr& thrown, void* payload) {
@@ -132,8 +132,9 @@ void step_interruptibly(Engine& engine, const nb::object& listener) {
   engine.on_progress([&listener](const Progress& progress) {
     const nb::gil_scoped_acquire gil;
     if (PyErr_CheckSignals() != 0) throw nb::python_error();
-    if (!listener.is_none()) listener(Progress(progress));
+    listener(Progress(progress));
   });
+  const std::shared_ptr<Engine> forget_listener(&engine, [](Engine* used) { used->on_progress({}); });
   const nb::gil_scoped_release no_gil;
   engine.step();
 }
@@ -159,10 +160,10 @@ void bind_engine(nb::module_& module) {
           },
           "prompt"_a, "max_tokens"_a.none(), "sampling"_a, "end_tokens"_a, "logits"_a.noconvert().none(),
           "The caller keeps `logits` alive until the request has ended or been cancelled.")
-      .def("step", &step_interruptibly, "listener"_a.none())
+      .def("step", &step_interruptibly, "listener"_a)
       .def("take", &Engine::take, "id"_a)
       .def("cancel", &Engine::cancel, "id"_a)
-      .def("grow_host_bytes", &Engine::grow_host_bytes, "bytes"_a)
+      .def("make_room", &Engine::make_room, "bytes"_a)
       .def_prop_ro("plan", &Engine::plan, nb::rv_policy::copy)
       .def_prop_ro("stats", &Engine::stats, nb::rv_policy::copy)
       .def_prop_ro("end_tokens", &Engine::end_tokens);
@@ -178,7 +179,7 @@ void bind_machine(nb::module_& module) {
   module.def("available_memory", &available_memory);
   module.def("resident_memory", &resident_memory);
   module.def("peak_resident_memory", &peak_resident_memory);
-  module.def("default_threads", &default_threads);
+  module.def("thread_count", &thread_count, "threads"_a = 0);
   module.def("instruction_set", &instruction_set);
   module.def("instruction_sets", &instruction_sets);
   module.def("on_windows_mount", &on_windows_mount, "path"_a);

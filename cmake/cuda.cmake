@@ -21,9 +21,9 @@ if(NOT with_cuda)
   return()
 endif()
 
-# Machine code for Turing, Ampere and Ada, and PTX that the driver compiles for newer cards.
+# Machine code for Turing to Hopper, and PTX that the driver compiles for newer cards.
 if(NOT DEFINED CMAKE_CUDA_ARCHITECTURES AND NOT DEFINED ENV{CUDAARCHS})
-  set(CMAKE_CUDA_ARCHITECTURES 75-real 80)
+  set(CMAKE_CUDA_ARCHITECTURES 75-real 80-real 90)
 endif()
 enable_language(CUDA)
 find_package(CUDAToolkit 12 REQUIRED)

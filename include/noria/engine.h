@@ -40,7 +40,7 @@ struct Progress {
   bool ended = false;      // A last report, sent for any pass that had one, however it ended.
 };
 
-// Runs one model inside a memory budget. Use it from one thread at a time.
+// Runs one model inside a memory budget. Use it from one thread at a time, and not after a fork.
 class Engine {
  public:
   using RequestId = uint64_t;
@@ -68,8 +68,8 @@ class Engine {
   // Called about 20 times a second during a pass, on the thread that called. It may throw to stop the pass.
   void on_progress(std::function<void(const Progress&)> listener);
 
-  // Raises Options::host_bytes, giving up resident weights at once.
-  void grow_host_bytes(size_t bytes);
+  // Frees this much of the budget for the calling program, until the next pass.
+  void make_room(size_t bytes);
 
   const Plan& plan() const;
   const Stats& stats() const;

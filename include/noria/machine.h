@@ -14,7 +14,9 @@ namespace noria {
 size_t available_memory();
 size_t resident_memory();
 size_t peak_resident_memory();
-unsigned default_threads();
+
+// The threads that the engine would use. Throws past its limit.
+unsigned thread_count(unsigned threads = 0);
 
 // The kernels in use, and all that this processor can run, fastest first.
 std::string instruction_set();

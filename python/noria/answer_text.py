@@ -41,19 +41,19 @@ class StopFilter:
     """Passes text on up to the first stop string, holding back whatever may be the start of one."""
 
     def __init__(self, stops: str | Sequence[str] | None) -> None:
-        self._stops = [stops] if isinstance(stops, str) else list(stops or [])
-        if not all(isinstance(stop, str) and stop for stop in self._stops):
+        self.stops = [stops] if isinstance(stops, str) else list(stops or [])
+        if not all(isinstance(stop, str) and stop for stop in self.stops):
             raise NoriaError("each stop string must be text, and not empty")
         self.held = ""
         self.stopped = False
 
     def add(self, text: str) -> str:
         text = self.held + text
-        found = [start for stop in self._stops if (start := text.find(stop)) >= 0]
+        found = [start for stop in self.stops if (start := text.find(stop)) >= 0]
         if found:
             self.stopped, self.held = True, ""
             return text[: min(found)]
-        starts = (i for i in range(len(text)) if any(stop.startswith(text[i:]) for stop in self._stops))
+        starts = (i for i in range(len(text)) if any(stop.startswith(text[i:]) for stop in self.stops))
         safe = next(starts, len(text))
         self.held = text[safe:]
         return text[:safe]

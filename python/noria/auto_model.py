@@ -44,7 +44,9 @@ class AutoModel:
     def from_pretrained(
         cls, pretrained_model_name_or_path: str | os.PathLike[str], **options: Any
     ) -> "AutoModel":
-        """Takes the keywords of LLM."""
+        """Takes the keywords of LLM, except for its generation options."""
+        if misplaced := sorted(options.keys() & GenerationOptions.__optional_keys__):
+            raise TypeError(f"from_pretrained takes no {misplaced[0]}; generate() has the generation options")
         return cls(LLM(pretrained_model_name_or_path, **options))
 
     @cached_property

@@ -32,12 +32,12 @@ class Stream:
         self._driver = driver
         self._detokenizer = detokenizer
         self._stops = stops
-        self._prompt_tokens = len(submission.prompt)
+        self.prompt_tokens = len(submission.prompt)
         self._token_ids: list[int] = []
         self._pieces: list[str] = []
         self._yielded = 0
         self._request = driver.submit(submission)
-        self._abandon = weakref.finalize(self, driver.abandon, self._request, submission)
+        self._abandon = weakref.finalize(self, driver.abandon, self._request, submission.logits)
 
     def close(self) -> None:
         """Stops making the answer, and frees its memory."""
@@ -93,7 +93,7 @@ class Stream:
         self.completion = Completion(
             "".join(self._pieces),
             self._token_ids,
-            self._prompt_tokens,
+            self.prompt_tokens,
             "length" if cut_by else "stop",
             cut_by,
         )

@@ -58,7 +58,7 @@ class HubModel:
     def fetch_config(self) -> Path:
         return self._folder
 
-    def fetch_all(self, settings: EngineSettings, ask: bool) -> Path:
+    def fetch_all(self, settings: EngineSettings, ask: bool, for_text: bool) -> Path:
         settings.plan(self._folder)  # Refuses what Noria cannot run before anything more is fetched.
         with self._explaining_errors():
             try:
@@ -68,11 +68,11 @@ class HubModel:
                 # Other tools leave no record of the files that a model lacks. What they cached will do.
                 if not self._is_runnable():
                     raise
-            names = _core.weight_files(self._folder)
-            if not names:
-                names = (
-                    _core.weight_files(self._folder) if self._fetch_if_there(INDEX_FILE) else [SINGLE_FILE]
-                )
+            if for_text and not (self._folder / "tokenizer.json").exists():
+                raise NoriaError(f"{self._repo} has no tokenizer.json, so it can be given only token ids")
+            if not _core.weight_files(self._folder) and not self._look_up(SINGLE_FILE):
+                self._fetch_if_there(INDEX_FILE)
+            names = _core.weight_files(self._folder) or [SINGLE_FILE]
             missing = [self._look_up_weights(name) for name in names if not (self._folder / name).exists()]
             if missing:
                 self._announce(missing, settings.plan(self._folder), ask)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
 import os
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
@@ -30,8 +29,9 @@ Prompt = str | Sequence[int] | Messages
 # The room that the host's allowance leaves for tokenising prompts and for keeping answers.
 WORKING_BYTES = 6 * MiB
 
-# A long list of prompts is given to the engine this many at a time.
-MOST_OPEN_STREAMS = 1024
+# A long list of prompts is given to the engine no more than this at a time.
+MOST_OPEN_STREAMS = 512
+MOST_OPEN_TOKENS = 1 << 17
 
 
 def _as_list(values: Any) -> Any:
@@ -78,7 +78,6 @@ class LLM:
         peak = _core.peak_resident_memory()
         resident = peak if _whole_process and peak > peak_before else _core.resident_memory()
         options = settings.options(self.folder, resident - resident_before + WORKING_BYTES)
-        self._working_bytes = WORKING_BYTES
         engine = _core.Engine(self.folder, options)
         self._driver = Driver(engine, on_progress)
         self.end_tokens = sorted(
@@ -87,13 +86,13 @@ class LLM:
 
     @property
     def plan(self) -> _core.Plan:
-        with self._driver.engine() as engine:
+        with self._driver.reading() as engine:
             return engine.plan
 
     @property
     def stats(self) -> _core.Stats:
         """Totals over every pass so far."""
-        with self._driver.engine() as engine:
+        with self._driver.reading() as engine:
             return engine.stats
 
     def generate(self, prompts: Prompt | Sequence[Prompt], **options: Unpack[GenerationOptions]) -> Any:
@@ -118,15 +117,14 @@ class LLM:
         options = merge_options(self._defaults, options)
         token_ids, new_turn = self._encode(prompt, options)
         stops = StopFilter(options.get("stop"))
-        if options.get("stop"):
-            self._need_tokenizer()
+        stop_tokens = self._need_tokenizer().unwritten_tokens(stops.stops) if stops.stops else []
         max_tokens = options.get("max_tokens")
         end_tokens = options.get("end_tokens")
         submission = Submission(
             token_ids,
             None if max_tokens is None else whole_number("max_tokens", max_tokens),
             sampling_of(options),
-            self.end_tokens if end_tokens is None else self._token_ids(end_tokens),
+            stop_tokens + (self.end_tokens if end_tokens is None else self._token_ids(end_tokens)),
         )
         detokenizer = None
         if self._tokenizer:
@@ -158,7 +156,14 @@ class LLM:
         done: dict[int, Completion] = {}
         try:
             while True:
-                running.update(itertools.islice(waiting, MOST_OPEN_STREAMS - len(running)))
+                tokens = sum(stream.prompt_tokens for stream in running.values())
+                while (
+                    len(running) < MOST_OPEN_STREAMS
+                    and tokens < MOST_OPEN_TOKENS
+                    and (item := next(waiting, None))
+                ):
+                    running[item[0]] = item[1]
+                    tokens += item[1].prompt_tokens
                 if not running:
                     return [done[index] for index in range(len(done))]
                 Stream.advance(list(running.values()))
@@ -187,6 +192,8 @@ class LLM:
         if is_chat or isinstance(prompt, str):
             template = None if options.get("raw") else self._need_tokenizer().template
             if template:
+                if isinstance(prompt, str):
+                    self._check_text(prompt)  # Before the template makes copies of it.
                 messages = list(prompt) if is_chat else [{"role": "user", "content": prompt}]
                 if system is not None and messages[0].get("role") != "system":
                     messages.insert(0, {"role": "system", "content": system})
@@ -201,20 +208,24 @@ class LLM:
             return self._encode_text(prompt, add_start=True), False
         return self._token_ids(prompt), False
 
-    def _encode_text(self, text: str, add_start: bool) -> list[int]:
-        from noria.tokenizer import BYTES_PER_TEXT_BYTE
-
-        tokenizer = self._need_tokenizer()
+    def _check_text(self, text: str) -> None:
+        plan = self.plan
         try:
-            needed_bytes = len(text.encode()) * BYTES_PER_TEXT_BYTE
+            too_long = self._need_tokenizer().fewest_tokens(text, plan.context) > plan.context
         except UnicodeError:
             raise NoriaError("the prompt is not valid UTF-8 text") from None
-        plan = self.plan
-        if tokenizer.fewest_tokens(text, plan.context) > plan.context:
-            limit = "the model's" if plan.context == plan.model_context else "this memory budget's"
-            raise NoriaError(f"the prompt is longer than {limit} context of {plan.context} tokens")
+        if too_long and plan.context == plan.model_context:
+            raise NoriaError(f"the prompt is longer than the context of {plan.context} tokens")
+        if too_long:
+            raise NoriaError(
+                f"the prompt is longer than the {plan.context} tokens that this memory budget has room for; "
+                f"each 1000 more need {_core.format_size(1000 * plan.kv_bytes_per_token)}"
+            )
+
+    def _encode_text(self, text: str, add_start: bool) -> list[int]:
+        self._check_text(text)
+        tokenizer = self._need_tokenizer()
         with self._driver.engine() as engine:
-            if needed_bytes > self._working_bytes:
-                engine.grow_host_bytes(needed_bytes - self._working_bytes)
-                self._working_bytes = needed_bytes
+            if (extra_bytes := tokenizer.working_bytes(text) - WORKING_BYTES // 2) > 0:
+                engine.make_room(extra_bytes)
             return tokenizer.encode(text, add_start)

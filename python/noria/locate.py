@@ -17,12 +17,14 @@ def locate(
     *,
     weights: bool = True,
     ask: bool = False,
+    for_text: bool = False,
 ) -> Path:
     """Returns a local folder, fetching a hub model if need be: all of it, or without `weights` its config.
 
-    With `ask`, a large download waits for the user's consent on a terminal.
+    With `ask`, a large download waits for the user's consent on a terminal. With `for_text`, a model
+    without a tokenizer is refused before it.
     """
-    path = Path(model).expanduser()
+    path = Path(os.path.expanduser(model))  # noqa: PTH111 (Path raises for an unknown user)
     if path.is_dir():
         return path
     if path.exists():
@@ -35,4 +37,4 @@ def locate(
     from noria.hub import HubModel
 
     hub_model = HubModel(model, token)
-    return hub_model.fetch_all(settings, ask) if weights else hub_model.fetch_config()
+    return hub_model.fetch_all(settings, ask, for_text) if weights else hub_model.fetch_config()

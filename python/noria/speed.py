@@ -1,6 +1,8 @@
 """Measures the machine's limits, and works out the speed that they allow a plan."""
 
+import math
 import os
+import statistics
 import tempfile
 from dataclasses import dataclass, fields, replace
 from pathlib import Path
@@ -11,6 +13,9 @@ from noria.sizes import MiB
 
 PROBE_FILE_BYTES = 128 * MiB
 LARGEST_PROBE_BUFFER = 1024 * MiB
+
+# Ctrl-C waits for a probe to end.
+LONGEST_PROBE_SECONDS = 0.5
 
 
 @dataclass(frozen=True)
@@ -53,28 +58,34 @@ def weight_paths(folder: Path) -> list[Path]:
     return [path for name in _core.weight_files(folder) if (path := folder / name).exists()]
 
 
+def _read_speed(paths: list[Path], seconds: float) -> float:
+    count = math.ceil(seconds / LONGEST_PROBE_SECONDS)
+    return statistics.fmean(_core.measure_disk(paths, seconds / count) for _ in range(count))
+
+
 def measure_disk(folder: Path, seconds: float) -> float:
     """Reads the folder's weights. Without any, reads a scratch file there, or in the temporary folder."""
     if paths := weight_paths(folder):
-        return _core.measure_disk(paths, seconds)
+        return _read_speed(paths, seconds)
     with tempfile.NamedTemporaryFile(dir=folder if os.access(folder, os.W_OK) else None) as probe:
         noise = os.urandom(MiB)
         for _ in range(PROBE_FILE_BYTES // MiB):
             probe.write(noise)
         probe.flush()
         os.fsync(probe.fileno())
-        return _core.measure_disk([Path(probe.name)], seconds)
+        return _read_speed([Path(probe.name)], seconds)
 
 
 def measure_machine(
     folder: Path, weight_format: str, threads: int, device: str, room: int, seconds: float
 ) -> Limits:
     buffer = min(room, _core.available_memory() // 2, LARGEST_PROBE_BUFFER)
-    card = _core.measure_card(device, weight_format, seconds)
+    brief = min(seconds / 2, LONGEST_PROBE_SECONDS)
+    card = _core.measure_card(device, weight_format, brief)
     return Limits(
         measure_disk(folder, seconds),
-        _core.measure_memory(buffer, threads, seconds / 2),
-        _core.measure_arithmetic(weight_format, threads, seconds / 2),
+        _core.measure_memory(buffer, threads, brief),
+        _core.measure_arithmetic(weight_format, threads, brief),
         CardLimits(card.bus_bytes_per_s, card.memory_bytes_per_s, card.operations_per_s) if card else None,
     )
 

@@ -63,13 +63,28 @@ class Tokenizer:
         self._tokenizer.pre_tokenizer = splitter
 
     def fewest_tokens(self, text: str, enough: int) -> int:
-        """A lower bound on a text's tokens, found in little memory. Counting stops past `enough`."""
+        """A lower bound on a text's tokens, found in little memory. Counting stops past `enough`.
+
+        Raises UnicodeError for text that has no UTF-8 form.
+        """
         count = 0
-        for start in range(0, len(text) - PIECE_CHARACTERS, PIECE_CHARACTERS):
-            count += len(self.encode(text[start : start + PIECE_CHARACTERS], False)) - TOKENS_PER_CUT
+        for start in range(0, len(text), PIECE_CHARACTERS):
+            piece = text[start : start + PIECE_CHARACTERS]
+            piece.encode()
+            if len(piece) == PIECE_CHARACTERS:
+                count += len(self.encode(piece, False)) - TOKENS_PER_CUT
             if count > enough:
                 break
         return count
+
+    @staticmethod
+    def working_bytes(text: str) -> int:
+        return len(text.encode()) * BYTES_PER_TEXT_BYTE
+
+    def unwritten_tokens(self, names: Sequence[str]) -> list[int]:
+        """The special tokens among these names, which never show in decoded text."""
+        tokens = (self._tokenizer.token_to_id(name) for name in names if name.isprintable())
+        return [token for token in tokens if token is not None and not self.decode([token, token])]
 
     def encode(self, text: str, add_start: bool) -> list[int]:
         """With `add_start`, adds the model's start token, unless the text opens with it already."""

@@ -9,12 +9,19 @@
 
 #include "base/sizes.h"
 #include "formats/format.h"
+#include "noria/error.h"
 
 namespace noria {
 
 // Zeroed memory that belongs to a back end. Only that back end may read or write through the pointer.
 // It must outlive the operations that use it.
 using Buffer = std::shared_ptr<std::byte>;
+
+// A device has less memory free than it had when the plan was made.
+class DeviceIsFull : public Error {
+ public:
+  using Error::Error;
+};
 
 // Rows of floats inside a Buffer.
 struct Matrix {

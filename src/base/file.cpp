@@ -1,8 +1,10 @@
 #include "base/file.h"
 
 #include <fcntl.h>
+#include <sys/resource.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <cerrno>
 #include <system_error>
 
@@ -10,6 +12,15 @@
 #include "base/os.h"
 
 namespace noria {
+
+void File::allow_open(size_t files) {
+  constexpr size_t for_the_rest = 256;
+  const rlim_t wanted = 2 * files + for_the_rest;
+  rlimit limit{};
+  if (getrlimit(RLIMIT_NOFILE, &limit) != 0 || limit.rlim_cur >= wanted) return;
+  limit.rlim_cur = std::min(wanted, limit.rlim_max);
+  setrlimit(RLIMIT_NOFILE, &limit);
+}
 
 // O_NONBLOCK keeps a named pipe from hanging the open. It has no effect on a regular file.
 File::File(std::filesystem::path path)

@@ -19,6 +19,9 @@ class File {
   // Enough room for `stream` to read `bytes` from any offset.
   static constexpr size_t room_for(size_t bytes) { return round_up(bytes, block) + block; }
 
+  // Raises the process's limit on descriptors, if it can, so that this many files fit under it.
+  static void allow_open(size_t files);
+
   explicit File(std::filesystem::path path);
   File(const File&) = delete;
   File& operator=(const File&) = delete;

@@ -13,6 +13,7 @@ namespace fs = std::filesystem;
 
 #if defined(__linux__)
 
+#include <malloc.h>
 #include <mntent.h>
 #include <sched.h>
 
@@ -112,6 +113,15 @@ int64_t modified_nanoseconds(const struct stat& status) {
 
 void prefer_huge_pages(void* address, size_t bytes) { madvise(address, bytes, MADV_HUGEPAGE); }
 
+void trim_heap() {
+#if defined(__GLIBC__)
+  malloc_trim(0);
+#endif
+}
+
+// Under WSL2, pins come from a pool of about 1 GiB that the driver's own allocations share.
+size_t pinnable_bytes() { return access("/dev/dxg", F_OK) == 0 ? 640 * MiB : SIZE_MAX; }
+
 size_t available_memory(const fs::path& root) {
   const auto reported = read_field(root / "proc/meminfo", "MemAvailable:");
   size_t available = reported ? *reported * KiB : sysconf(_SC_AVPHYS_PAGES) * sysconf(_SC_PAGESIZE);
@@ -175,6 +185,7 @@ bool on_windows_mount(const fs::path& path, const fs::path& root) {
 #elif defined(__APPLE__)
 
 #include <mach/mach.h>
+#include <malloc/malloc.h>
 #include <sys/sysctl.h>
 
 namespace noria::os {
@@ -212,6 +223,10 @@ int64_t modified_nanoseconds(const struct stat& status) {
 
 // macOS has no transparent huge pages.
 void prefer_huge_pages(void* /*address*/, size_t /*bytes*/) {}
+
+void trim_heap() { malloc_zone_pressure_relief(nullptr, 0); }
+
+size_t pinnable_bytes() { return 0; }
 
 size_t available_memory(const fs::path& /*root*/) {
   static const mach_port_t host = mach_host_self();

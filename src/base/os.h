@@ -22,6 +22,12 @@ int64_t modified_nanoseconds(const struct stat& status);
 
 void prefer_huge_pages(void* address, size_t bytes);
 
+// Returns the memory that malloc keeps for later to the system.
+void trim_heap();
+
+// The most that a GPU driver can safely be asked to pin.
+size_t pinnable_bytes();
+
 // What this process could take without swapping or passing its container's limit. Reclaimable cache is free.
 size_t available_memory(const std::filesystem::path& root = "/");
 

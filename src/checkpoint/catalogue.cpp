@@ -19,6 +19,7 @@ Catalogue Catalogue::open(const std::filesystem::path& folder) {
   if (names.empty()) {
     fail(catalogue.folder_, " has neither model.safetensors nor model.safetensors.index.json");
   }
+  File::allow_open(names.size());
   for (const auto& name : names) read_safetensors(folder / name, catalogue.unclaimed_);
   std::set<const File*> seen;
   for (const auto& [name, tensor] : catalogue.unclaimed_) {

@@ -8,11 +8,10 @@
 #include "base/os.h"
 #include "model/decoder.h"
 #include "model/family.h"
+#include "noria/machine.h"
 
 namespace noria {
 namespace {
-
-constexpr unsigned most_threads = 1024;
 
 // The least budget leaves room for a short exchange.
 constexpr size_t least_context = 256;
@@ -23,8 +22,7 @@ constexpr size_t tile_record_bytes = 768;
 constexpr size_t row_record_bytes = 2 * KiB;
 
 Options with_defaults(Options options) {
-  if (options.threads > most_threads) fail(options.threads, " threads is past the limit of ", most_threads);
-  if (options.threads == 0) options.threads = os::usable_cores();
+  options.threads = thread_count(options.threads);
   if (options.memory == 0) options.memory = Budget::default_for(os::available_memory());
   return options;
 }
@@ -96,17 +94,6 @@ Blueprint::Blueprint(const std::filesystem::path& folder, const Options& wanted,
       tiling(model.matrices, device.gpu ? Tiling::gpu_tile_bytes : Tiling::cpu_tile_bytes),
       budget(options.memory, needs_of(model, tiling, options, device), tiling),
       plan(summarise()) {}
-
-void Blueprint::grow_host_bytes(size_t bytes) {
-  const Budget before = budget;
-  budget.add_fixed(bytes);
-  try {
-    plan = summarise();
-  } catch (const Error&) {
-    budget = before;
-    throw;
-  }
-}
 
 Placement Blueprint::place(size_t held, size_t rows, size_t on_card, size_t cap) const {
   Placement placement = budget.place(std::min(budget.tile_room(held, rows), cap));

@@ -18,9 +18,6 @@ struct Blueprint {
   // Throws for a model that Noria does not run, and for a budget below the minimum.
   Blueprint(const std::filesystem::path& folder, const Options& wanted, Weights weights);
 
-  // Takes more of the budget for the calling program.
-  void grow_host_bytes(size_t bytes);
-
   // Where tiles go in a pass of `rows`, while requests hold `held` bytes, of which the card holds
   // `on_card` already, and tiles may take at most `cap` of the host's memory.
   Placement place(size_t held, size_t rows, size_t on_card = 0, size_t cap = SIZE_MAX) const;

@@ -15,7 +15,8 @@ namespace {
 // A middling card, for planning without one.
 constexpr size_t assumed_multiprocessors = 48;
 
-Gpu divide(const cuda::Card& card, size_t bytes, const Architecture& model, const Tiling& tiling) {
+Gpu divide(const cuda::Card& card, size_t bytes, size_t host_bytes, const Architecture& model,
+           const Tiling& tiling) {
   cuda::Sizes sizes{.tile_bytes = tiling.largest_room()};
   for (const Tiling::Entry& tile : tiling.tiles())
     sizes.tile_values = std::max(sizes.tile_values, tile.part.parameters());
@@ -23,7 +24,9 @@ Gpu divide(const cuda::Card& card, size_t bytes, const Architecture& model, cons
     sizes.page_bytes = std::max(sizes.page_bytes, layer.attention.page_bytes());
     sizes.heads = std::max(sizes.heads, layer.attention.heads);
   }
-  const size_t context = cuda::context_bytes(card.multiprocessors);
+  // The card keeps page tables for whatever is pinned: 8 bytes for 4 KiB.
+  const size_t context =
+      cuda::context_bytes(card.multiprocessors) + std::min(host_bytes, tiling.total_room()) / 512;
   const size_t fixed = context + sizes.scratch_bytes() + shared_result_bytes +
                        round_up(Decoder::vector_bytes(model), cuda::granule) + Workspace::fixed_bytes(model) +
                        Workspace::buffers * cuda::granule;
@@ -81,7 +84,7 @@ DeviceChoice choose_device(const Options& options, const Architecture& model, co
       cuda::Card{.index = *index, .name = "an assumed card", .multiprocessors = assumed_multiprocessors});
   const size_t free = DeviceBudget::default_for(card.free_bytes);
   const bool given = options.vram > 0 && (options.assume_card || options.vram <= free);
-  Gpu gpu = divide(card, given ? options.vram : free, model, tiling);
+  Gpu gpu = divide(card, given ? options.vram : free, options.memory, model, tiling);
   gpu.assumed = assumed;
   if (gpu.budget.bytes() < gpu.least_bytes()) {
     const std::string problem =

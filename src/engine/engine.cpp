@@ -1,7 +1,12 @@
 #include "noria/engine.h"
 
-#include <map>
+#include <unistd.h>
 
+#include <map>
+#include <tuple>
+#include <utility>
+
+#include "base/os.h"
 #include "engine/blueprint.h"
 #include "engine/runner.h"
 #include "engine/scheduler.h"
@@ -20,12 +25,17 @@ class Engine::Parts {
   Scheduler scheduler;
   std::map<RequestId, Job> jobs;
   RequestId next_id = 0;
+  bool room_is_lent = false;
+  pid_t process = getpid();
 };
 
 Engine::Engine(const std::filesystem::path& folder, const Options& options)
     : parts_(std::make_unique<Parts>(folder, options)) {}
 
-Engine::~Engine() = default;
+Engine::~Engine() {
+  // A forked child has none of the threads that the parts would wait for.
+  if (getpid() != parts_->process) std::ignore = parts_.release();
+}
 
 Answer Engine::generate(Request request) {
   const RequestId id = submit(std::move(request));
@@ -58,6 +68,7 @@ Engine::RequestId Engine::submit(Request request) {
 }
 
 void Engine::step() {
+  if (std::exchange(parts_->room_is_lent, false)) os::trim_heap();
   const Schedule schedule = parts_->scheduler.next();
   if (schedule.rows == 0) return;
   parts_->runner.run(schedule);
@@ -91,16 +102,14 @@ void Engine::on_progress(std::function<void(const Progress&)> listener) {
   parts_->runner.on_progress(std::move(listener));
 }
 
-void Engine::grow_host_bytes(size_t bytes) {
+void Engine::make_room(size_t bytes) {
   const Budget& budget = parts_->blueprint.budget;
-  size_t promised = parts_->scheduler.promised_bytes();
-  for (const auto& [id, job] : parts_->jobs)
-    promised = std::max(promised, budget.request_bytes(job.most_tokens));
-  if (promised > 0 && promised + bytes > budget.request_room()) {
-    fail("the memory budget has no room for ", format_size(bytes), " more while other requests run");
+  if (bytes > budget.request_room()) {
+    fail("this memory budget has no room for ", format_size(bytes), " of working memory; it needs at least ",
+         divide_up(budget.least_for(0) + bytes, MiB), "M");
   }
-  parts_->blueprint.grow_host_bytes(bytes);
-  parts_->runner.fit(1, parts_->scheduler.held_bytes());
+  parts_->runner.fit(1, parts_->scheduler.shrink_to(budget.request_room() - bytes) + bytes);
+  parts_->room_is_lent = true;
 }
 
 const Plan& Engine::plan() const { return parts_->blueprint.plan; }

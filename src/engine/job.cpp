@@ -48,7 +48,7 @@ Job::Job(Request request, const Blueprint& blueprint, Backend& backend)
   const auto wanted =
       request.max_tokens ? request.max_tokens : blueprint.generation.max_tokens(prompt_tokens);
   const size_t room = blueprint.plan.context - prompt_tokens;
-  if (!wanted || *wanted > room) limit_ = Finish::context;
+  if (!wanted || *wanted >= room) limit_ = Finish::context;
   most_tokens = prompt_tokens + std::min(wanted.value_or(room), room);
   if (most_tokens == prompt_tokens && prompt_logits.empty()) finish = limit_;
 }
@@ -63,10 +63,12 @@ void Job::advance() {
     }
   }
   if (!done() && tokens.size() == most_tokens) finish = limit_;
-  if (done()) {
-    cache.truncate(0);
-    logits = std::vector<float>();
-  }
+  if (done()) release_memory();
+}
+
+void Job::release_memory() {
+  cache.truncate(0);
+  logits = std::vector<float>();
 }
 
 }  // namespace noria

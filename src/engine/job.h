@@ -17,7 +17,7 @@ struct Job {
 
   // The tokens that the next passes must take before there is a new one.
   size_t unprocessed() const { return tokens.size() - cache.length(); }
-  bool in_prompt() const { return cache.length() < prompt_tokens; }
+  bool in_prompt() const { return cache.length() < prompt_tokens || unprocessed() > 1; }
   bool done() const { return finish != Finish::not_yet || !error.empty(); }
 
   // Whether the row at this position gives the logits that the next token is picked from.
@@ -27,6 +27,9 @@ struct Job {
 
   // Call once all of `tokens` are committed: picks the next one, and ends the job if that is the last.
   void advance();
+
+  // If the job goes on, its tokens are taken through the model again.
+  void release_memory();
 
   std::vector<Token> tokens;  // The prompt, then the answer.
   size_t prompt_tokens;

@@ -51,8 +51,13 @@ Format format_named(const std::string& name) {
 size_t available_memory() { return os::available_memory(); }
 size_t resident_memory() { return os::resident_memory(); }
 size_t peak_resident_memory() { return os::peak_resident_memory(); }
-unsigned default_threads() { return os::usable_cores(); }
 bool on_windows_mount(const std::filesystem::path& path) { return os::on_windows_mount(path); }
+
+unsigned thread_count(unsigned threads) {
+  constexpr unsigned most = 1024;
+  if (threads > most) fail(threads, " threads is past the limit of ", most);
+  return threads > 0 ? threads : os::usable_cores();
+}
 
 std::string instruction_set() { return cpu::choose_kernels().name; }
 
@@ -65,13 +70,14 @@ std::vector<std::string> instruction_sets() {
 double measure_disk(const std::vector<std::filesystem::path>& files, double seconds) {
   constexpr size_t piece = 8 * MiB;
   std::vector<std::pair<std::shared_ptr<File>, size_t>> pieces;
+  File::allow_open(files.size());
   for (const auto& path : files) {
     const auto file = std::make_shared<File>(path);
     for (size_t offset = 0; offset < file->size(); offset += piece) pieces.emplace_back(file, offset);
   }
   if (pieces.empty()) fail("there is nothing to read in the files given");
   const Mapping memory = touched_memory(Reader::threads * piece);
-  std::atomic<size_t> reads = 0;
+  static std::atomic<size_t> reads = 0;  // Each measurement goes on to other places.
   return measure_rate(Reader::threads, seconds, [&](unsigned thread) {
     constexpr size_t prime_stride = 1'000'003;
     const auto& [file, offset] = pieces[reads++ * prime_stride % pieces.size()];
@@ -83,8 +89,8 @@ double measure_disk(const std::vector<std::filesystem::path>& files, double seco
 
 double measure_memory(size_t bytes, unsigned threads, double seconds) {
   const cpu::Kernels& kernels = cpu::choose_kernels();
-  if (threads == 0) threads = default_threads();
-  const size_t share = std::max(round_down(bytes / threads, MiB), MiB);
+  threads = thread_count(threads);
+  const size_t share = std::max(round_down(bytes / threads, 4 * KiB), 4 * KiB);
   const Mapping memory = touched_memory(share * threads);
   return measure_rate(threads, seconds, [&](unsigned thread) {
     kernels.exercise_memory(memory.data() + thread * share, share);
@@ -95,7 +101,7 @@ double measure_memory(size_t bytes, unsigned threads, double seconds) {
 double measure_arithmetic(const std::string& format, unsigned threads, double seconds) {
   const cpu::Kernels& kernels = cpu::choose_kernels();
   const Format stored = format_named(format);
-  return measure_rate(threads > 0 ? threads : default_threads(), seconds,
+  return measure_rate(thread_count(threads), seconds,
                       [&](unsigned) { return kernels.exercise_arithmetic(stored, 100'000); });
 }
 

@@ -30,7 +30,7 @@ Runner::Runner(const Blueprint& blueprint)
 void Runner::on_progress(std::function<void(const Progress&)> listener) { listener_ = std::move(listener); }
 
 void Runner::report(bool ended) {
-  if (!listener_ || (ended && progress_.seconds == 0)) return;
+  if (!listener_ || progress_.ended || (ended && progress_.seconds == 0)) return;
   progress_.share = decoder_.progress();
   progress_.seconds = now() - pass_start_;
   progress_.ended = ended;
@@ -41,8 +41,13 @@ void Runner::run(const Schedule& schedule) {
   const PassStats before = counters();
   progress_ = {schedule.rows, schedule.prompt_rows, schedule.prompt_left};
   pass_start_ = before.seconds;
-  fit(schedule.rows, schedule.held_bytes);
-  forward(schedule);
+  try {
+    fit(schedule.rows, schedule.held_bytes);
+    forward(schedule);
+  } catch (...) {
+    report(true);
+    throw;
+  }
   PassStats& total = schedule.prompt_rows > 0 ? stats_.prefill : stats_.decode;
   ++total.passes;
   total.rows += schedule.rows;
@@ -67,8 +72,17 @@ void Runner::fit(size_t rows, size_t held_bytes) {
   }
   // What shrinks goes first.
   if (rows != workspace_.rows) workspace_ = Workspace();
-  store_.place(place(rows, valve_.cap()));
-  if (rows != workspace_.rows) workspace_ = Workspace(blueprint_.model, *backend_, rows);
+  for (Placement placement = place(rows, valve_.cap());;) {
+    placement.device_segments = std::min(placement.device_segments, most_segments_);
+    try {
+      store_.place(placement);
+      if (rows != workspace_.rows) workspace_ = Workspace(blueprint_.model, *backend_, rows);
+      return;
+    } catch (const DeviceIsFull&) {
+      if (placement.device_segments == 0) throw;
+      most_segments_ = placement.device_segments * 7 / 8;
+    }
+  }
 }
 
 void Runner::forward(const Schedule& schedule) {
@@ -96,16 +110,11 @@ void Runner::forward(const Schedule& schedule) {
   }
 
   const RowLayout layout(rows);
-  try {
-    decoder_.forward(layout, workspace_, [&](size_t first_token, Matrix logits) {
-      for (const auto& [row, destination] : destinations) {
-        std::copy_n(logits.row(row), logits.columns, destination + first_token);
-      }
-    });
-  } catch (...) {
-    report(true);
-    throw;
-  }
+  decoder_.forward(layout, workspace_, [&](size_t first_token, Matrix logits) {
+    for (const auto& [row, destination] : destinations) {
+      std::copy_n(logits.row(row), logits.columns, destination + first_token);
+    }
+  });
   report(true);
   for (const auto& file : blueprint_.catalogue.files()) file->check_unchanged();
   for (const size_t row : last_rows) layout.commit(row);

@@ -41,6 +41,7 @@ class Runner {
   Workspace workspace_;
   PressureValve valve_;
   double valve_due_ = 0;
+  size_t most_segments_ = SIZE_MAX;  // Lowered when another program takes the card's memory.
   std::function<void(const Progress&)> listener_;
   Progress progress_;
   double pass_start_ = 0;

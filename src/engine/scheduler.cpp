@@ -10,23 +10,28 @@ void Scheduler::remove(const Job& job) {
   if (place != waiting_.end()) waiting_.erase(place);
 }
 
-size_t Scheduler::held_bytes() const {
-  size_t bytes = 0;
-  for (const Job* job : running_) bytes += budget_.request_bytes(job->tokens.size());
-  return bytes;
-}
-
-size_t Scheduler::promised_bytes() const {
-  size_t bytes = 0;
-  for (const Job* job : running_) bytes += budget_.request_bytes(job->most_tokens);
-  return bytes;
+size_t Scheduler::shrink_to(size_t room) {
+  size_t held = 0;
+  for (const Job* job : running_) held += budget_.request_bytes(job->tokens.size());
+  for (; held > room; running_.pop_back()) {
+    held -= budget_.request_bytes(running_.back()->tokens.size());
+    running_.back()->release_memory();
+    waiting_.push_front(running_.back());
+  }
+  return held;
 }
 
 void Scheduler::admit() {
-  size_t promised = promised_bytes();
+  // Room to grow, so that a job is seldom suspended soon after it starts.
+  constexpr size_t headroom_tokens = 256;
+  const auto expected_bytes = [&](const Job* job) {
+    return budget_.request_bytes(std::min(job->most_tokens, job->tokens.size() + headroom_tokens));
+  };
+  size_t expected = 0;
+  for (const Job* job : running_) expected += expected_bytes(job);
   while (!waiting_.empty()) {
-    promised += budget_.request_bytes(waiting_.front()->most_tokens);
-    const bool fits = promised <= budget_.request_room() && running_.size() < budget_.pass_rows(promised);
+    expected += expected_bytes(waiting_.front());
+    const bool fits = expected <= budget_.request_room() && running_.size() < budget_.pass_rows(expected);
     if (!fits && !running_.empty()) return;
     running_.push_back(waiting_.front());
     waiting_.pop_front();
@@ -36,7 +41,7 @@ void Scheduler::admit() {
 Schedule Scheduler::next() {
   admit();
   Schedule schedule;
-  schedule.held_bytes = held_bytes();
+  schedule.held_bytes = shrink_to(budget_.request_room());
   size_t room = budget_.pass_rows(schedule.held_bytes);
   if (most_rows_ > 0) room = std::min(room, most_rows_);
 

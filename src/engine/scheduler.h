@@ -22,8 +22,9 @@ struct Schedule {
   size_t held_bytes = 0;  // By all running jobs, once this pass has run.
 };
 
-// Chooses the rows of each pass. Jobs start in the order given, once the budget has room for the longest
-// that they may grow, so a running job never fails for memory.
+// Chooses the rows of each pass. Jobs start in the order given, once the budget has room for them. When
+// they outgrow it, the newest gives up its KV and waits. Computing that again gives the same bits, and the
+// oldest always fits, so no job fails or starves.
 class Scheduler {
  public:
   // A `most_rows` of 0 leaves the size of a pass to the budget.
@@ -34,9 +35,8 @@ class Scheduler {
 
   Schedule next();
 
-  // What the running jobs hold now, and may come to hold.
-  size_t held_bytes() const;
-  size_t promised_bytes() const;
+  // Suspends jobs until the running ones hold at most `room`, and returns what they do hold.
+  size_t shrink_to(size_t room);
 
  private:
   void admit();

@@ -58,8 +58,9 @@ size_t Budget::tile_room(size_t held, size_t rows) const {
 }
 
 Placement Budget::place(size_t room) const {
-  const size_t wanted = std::max(least_ring_ * wanted_ring_tiles / least_ring_tiles,
-                                 std::min(round_down(request_room() / ring_share, Mapping::huge_page), largest_ring));
+  const size_t wanted =
+      std::max(least_ring_ * wanted_ring_tiles / least_ring_tiles,
+               std::min(round_down(request_room() / ring_share, Mapping::huge_page), largest_ring));
   // Tiles that never leave a device need only pass through the ring, once.
   const size_t useful = all_tiles_ - needs_.device_tile_room;
   room = std::max(room, least_ring_);

@@ -34,7 +34,6 @@ class Budget {
 
   size_t bytes() const { return bytes_; }
   const Needs& needs() const { return needs_; }
-  void add_fixed(size_t bytes) { needs_.fixed_bytes += bytes; }
 
   // What a request holds once its sequence has this many tokens.
   size_t request_bytes(size_t tokens) const;

@@ -15,7 +15,7 @@ WeightStore::WeightStore(const Tiling& tiling, Backend& backend, Heartbeat& hear
 
 void WeightStore::place(Placement placement) {
   if (placement != placement_) move_to(placement);
-  if (!pinning_refused_) pin_resident_tiles();
+  if (pinnable_room_ > 0) pin_resident_tiles();
 }
 
 void WeightStore::move_to(Placement placement) {
@@ -28,7 +28,6 @@ void WeightStore::move_to(Placement placement) {
   placement_ = {};  // True enough if an allocation below fails, and never equal to a later request.
   resident_.resize(placement.resident_room);
   device_.resize(placement.device_segments);
-  pinning_refused_ = false;
   if (placement.ring_room != ring_.size()) {
     ring_pin_.reset();
     ring_ = Mapping(placement.ring_room);
@@ -38,13 +37,23 @@ void WeightStore::move_to(Placement placement) {
 }
 
 void WeightStore::pin_resident_tiles() {
+  // What a refused pin ran out of, the driver needs too.
+  constexpr size_t left_for_the_driver = 256 * MiB;
   for (const Tiling::Entry& tile : tiling_.tiles()) {
     Home& home = home_of(tile);
-    if (home.pin || device_.holds(tile)) continue;
+    if (home.pin || device_.holds(tile) || tile.home + tile.room > pinnable_room_) continue;
     if (const std::lock_guard lock(mutex_); !home.view) continue;
+    heartbeat_.beat();
     home.pin = backend_.pin(resident_.data() + tile.home, tile.room);
-    pinning_refused_ = !home.pin;
-    if (pinning_refused_) return;
+    if (home.pin) continue;
+
+    size_t pinned = 0;
+    for (const Tiling::Entry& other : tiling_.tiles()) pinned += home_of(other).pin ? other.room : 0;
+    pinnable_room_ = minus_or_zero(pinned, left_for_the_driver);
+    for (const Tiling::Entry& other : tiling_.tiles()) {
+      if (other.home + other.room > pinnable_room_) home_of(other).pin.reset();
+    }
+    return;
   }
 }
 

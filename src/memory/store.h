@@ -85,7 +85,7 @@ class WeightStore {
   Mapping resident_;
   Mapping ring_;
   std::shared_ptr<void> ring_pin_;
-  bool pinning_refused_ = false;
+  size_t pinnable_room_ = SIZE_MAX;  // Only homes within this are pinned.
   DeviceTiles device_;
   double waiting_seconds_ = 0;
 

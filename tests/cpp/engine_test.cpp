@@ -3,6 +3,7 @@
 #include <cmath>
 #include <numeric>
 
+#include "base/sizes.h"
 #include "engine/sampler.h"
 #include "support.h"
 
@@ -23,7 +24,9 @@ class EngineTest : public ::testing::Test {
     return made;
   }
 
-  Options least_memory() const { return {.memory = make_plan(folder.path(), on_cpu).minimum_memory_bytes}; }
+  Options least_memory() const {
+    return {.memory = make_plan(folder.path(), on_cpu).minimum_memory_bytes, .device = "cpu"};
+  }
 
   TemporaryFolder folder;
   Options on_cpu{.device = "cpu"};
@@ -43,6 +46,21 @@ TEST_F(EngineTest, RequestsThatSharePassesGiveTheirOwnAnswers) {
     EXPECT_EQ(answer.tokens, alone.generate(request(3 * i, 4)).tokens);
   }
   EXPECT_TRUE(mentions(error_of([&] { shared.take(ids[5]); }), "cancelled"));
+}
+
+TEST_F(EngineTest, RequestsThatOutgrowTheBudgetWaitAndGiveTheSameAnswers) {
+  Engine alone(folder.path(), on_cpu);
+  Options tight = least_memory();
+  tight.memory += MiB;
+  Engine shared(folder.path(), tight);
+  std::vector<Engine::RequestId> ids;
+  for (size_t i = 1; i <= 12; ++i) ids.push_back(shared.submit(request(i, 500)));
+  for (int pass = 0; pass < 6000; ++pass) shared.step();
+  for (size_t i = 1; i <= ids.size(); i += 5) {
+    EXPECT_EQ(shared.take(ids[i - 1]).tokens, alone.generate(request(i, 500)).tokens);
+  }
+  EXPECT_GT(shared.stats().prefill.rows, 500);  // Some were computed again.
+  EXPECT_LT(shared.stats().decode.passes, 3000);
 }
 
 TEST_F(EngineTest, AnInterruptedPassCanBeRunAgain) {

@@ -59,6 +59,14 @@ TEST_F(StandIn, RunsWithWhateverTheSystemPins) {
   }
 }
 
+TEST_F(StandIn, GoesOnWhenAnotherProgramTakesTheCardsMemory) {
+  const auto expected = Engine(folder.path(), {.device = "cuda"}).logits(tokens(16));
+  Engine engine(folder.path(), {.device = "cuda"});
+  settings().memory_bytes = counters().allocated_bytes + 9 * MiB;
+  for (int pass = 0; pass < 2; ++pass) EXPECT_EQ(engine.logits(tokens(16)), expected);
+  EXPECT_GT(engine.stats().prefill.bytes_copied, engine.plan().weight_bytes);
+}
+
 TEST_F(StandIn, AFailureOfAnyCallIsReported) {
   write_tiny_llama(folder, Format::of<Bf16>(), 1, 30);
   const Options options = least();

@@ -112,6 +112,13 @@ def run_noria(*arguments, stdin=b"", **environment):
     return done
 
 
+def run_python(script, *arguments, **environment):
+    command = [sys.executable, "-c", script, *arguments]
+    done = subprocess.run(command, env=os.environ | environment, capture_output=True, text=True, timeout=300)
+    assert done.returncode == 0, done.stderr
+    return done
+
+
 def json_from(*arguments, **options):
     done = run_noria(*arguments, "--json", **options)
     assert done.returncode == 0, done.stderr

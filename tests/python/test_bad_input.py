@@ -184,6 +184,7 @@ def test_a_bad_option(tiny, arguments, phrase):
 
 def test_a_model_that_is_not_a_folder(tiny, tmp_path):
     assert_refused(run_noria("run", tmp_path / "absent", "Hi"), "no folder")
+    assert_refused(run_noria("run", "~nobody-at-all/model", "Hi"), "no folder")
     assert_refused(run_noria("run", tiny / "config.json", "Hi"), "is a file")
     assert_refused(run_noria("run", tmp_path, "Hi"), "config.json")
 

@@ -15,7 +15,7 @@ import pytest
 from checkpoints import SHAPES, write_safetensors
 from noria import LLM
 from noria.sizes import GiB, MiB
-from support import NORIA, ROOT, assert_refused, json_from, run_noria
+from support import NORIA, ROOT, assert_refused, json_from, run_noria, run_python, save_model
 
 linux_only = pytest.mark.skipif(sys.platform != "linux", reason="needs LD_PRELOAD and /proc")
 
@@ -88,6 +88,8 @@ def test_the_engine_reads_what_the_plan_says(medium):
 def test_plan_and_bench_print_tables(tiny):
     assert "Read for each token" in run_noria("plan", tiny).stdout
     assert "GFLOP/s" in run_noria("bench").stdout
+    assert_refused(run_noria("bench", "--memory", "20M"), "needs a memory budget")
+    assert_refused(run_noria("bench", "--threads", "9999"), "limit of 1024")
 
 
 @pytest.mark.parametrize(
@@ -165,3 +167,44 @@ def test_a_closed_pipe_ends_the_answer_quietly(medium):
         process.stdout.read(1)
         process.stdout.close()
         assert process.stderr.read() == b""
+
+
+def test_a_daemon_thread_may_be_in_a_pass_at_exit(medium):
+    script = (
+        "import sys, threading, noria\n"
+        "busy = threading.Event()\n"
+        "llm = noria.LLM(sys.argv[1], on_progress=lambda _: busy.set())\n"
+        "threading.Thread(target=llm.generate, args=([5] * 20000,), daemon=True).start()\n"
+        "busy.wait()"
+    )
+    assert run_python(script, medium).stderr == ""
+
+
+def test_a_forked_child_is_refused_and_can_exit(tiny):
+    script = (
+        "import os, sys, noria\n"
+        "llm = noria.LLM(sys.argv[1])\n"
+        "if os.fork(): sys.exit(os.wait()[1])\n"
+        "try: llm.generate([5])\n"
+        "except noria.NoriaError as error: print(error)"
+    )
+    assert "after a fork" in run_python(script, tiny).stdout
+
+
+def test_a_long_list_of_prompts_stays_inside_the_budget(tiny):
+    script = (
+        "import sys, noria\n"
+        "llm = noria.LLM(sys.argv[1], memory='100M')\n"
+        "assert len(llm.generate(['\\N{WATER WAVE}' * 60] * 8000, raw=True, max_tokens=0)) == 8000\n"
+        "print(noria._core.peak_resident_memory())"
+    )
+    assert int(run_python(script, tiny).stdout) < 100 * MiB
+
+
+def test_more_shards_than_the_soft_limit_on_open_files(tmp_path):
+    script = (
+        "import resource, sys, noria\n"
+        "resource.setrlimit(resource.RLIMIT_NOFILE, (20, resource.getrlimit(resource.RLIMIT_NOFILE)[1]))\n"
+        "print(noria.LLM(sys.argv[1]).plan.layers)"
+    )
+    assert run_python(script, save_model(tmp_path, shard_size="1KB")).stdout == "2\n"

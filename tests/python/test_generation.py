@@ -154,3 +154,26 @@ def test_auto_model_pads_batches_and_keeps_the_kind_of_array(llm, tiny):
     as_array = model.generate(np.array(ids), attention_mask=np.array(mask), **options)
     assert isinstance(as_array, np.ndarray) and as_array.tolist() == expected.tolist()
     assert model.generate(ids, do_sample=True, seed=1) != model.generate(ids)
+
+
+def test_a_special_token_can_be_a_stop_string(smollm):
+    answer = LLM(smollm).generate("Say hi.", max_tokens=60, stop="<|im_end|>", end_tokens=[])
+    assert (answer.finish_reason, answer.token_ids[-1]) == ("stop", 2)
+
+
+def test_a_progress_listener_may_look_but_not_give_work(medium):
+    def listener(progress):
+        assert model.stats.prefill.passes == 0 and model.plan.layers == 8
+        model.generate([1])
+
+    model = LLM(medium, on_progress=listener)
+    with pytest.raises(NoriaError, match="inside one of its own passes"):
+        model.generate(some_tokens(300), max_tokens=1)
+
+
+def test_tokenising_a_long_text_borrows_memory_only_for_a_while(medium):
+    model = LLM(medium, memory="200M")
+    context = model.plan.context
+    assert len(model.tokenize("1234" + " " * 100_000)) == 1
+    assert model.plan.context == context
+    assert model.generate("5", max_tokens=1) == LLM(medium).generate("5", max_tokens=1)

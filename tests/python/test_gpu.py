@@ -1,10 +1,7 @@
 """The GPU through the command line and Python. The card is the stand-in, which scripts/test builds."""
 
 import json
-import os
 import shutil
-import subprocess
-import sys
 from pathlib import Path
 
 import numpy as np
@@ -14,7 +11,7 @@ import torch
 import noria
 from checkpoints import SHAPES
 from noria.sizes import GiB
-from support import ROOT, Reference, assert_refused, json_from, run_noria, save_model, some_tokens
+from support import ROOT, Reference, assert_refused, json_from, run_noria, run_python, save_model, some_tokens
 
 STAND_IN = ROOT / "build/native/tests/cuda_stand_in"
 
@@ -33,11 +30,6 @@ def card(tmp_path_factory):
     return package_with("on_stand_in", tmp_path_factory.mktemp("card"))
 
 
-def run_python(script, environment, *arguments):
-    command = [sys.executable, "-c", script, *map(str, arguments)]
-    return subprocess.run(command, env=os.environ | environment, capture_output=True, text=True, check=True)
-
-
 @pytest.mark.parametrize("capability", ["75", "86"])
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float16, torch.bfloat16])
 @pytest.mark.parametrize("family", ["llama", "gpt2"])
@@ -48,7 +40,7 @@ def test_logits_match_transformers(card, tmp_path, family, dtype, capability):
         f"models = [noria.LLM(sys.argv[1], device='cuda', pass_rows=rows) for rows in (7, 70)]\n"
         f"numpy.save(sys.argv[1] + '/logits', [model.logits({tokens}) for model in models])"
     )
-    run_python(script, card | {"NORIA_STAND_IN_CAPABILITY": capability}, save_model(tmp_path, family, dtype))
+    run_python(script, save_model(tmp_path, family, dtype), **card, NORIA_STAND_IN_CAPABILITY=capability)
     reference = Reference(tmp_path, tokens, dtype)
     for logits in np.load(tmp_path / "logits.npy"):
         assert reference.tolerances_from(logits) < 1
@@ -103,7 +95,7 @@ def test_an_unusable_card_is_named_once(card, tiny, tmp_path, problem):
     too_old = card | {"NORIA_STAND_IN_CAPABILITY": "61"}
     environment = too_old if "6.1" in problem else package_with("without_cuda", tmp_path)
     script = "import sys, noria\nfor _ in range(2): print(noria.LLM(sys.argv[1]).plan.device)"
-    done = run_python(script, environment, tiny)
+    done = run_python(script, tiny, **environment)
     assert done.stdout == "cpu\ncpu\n"
     assert done.stderr.count("Stand-in card") == 1 and problem in done.stderr
     assert_refused(run_noria("run", tiny, "Hi", "--device", "cuda", **environment), "Stand-in card", problem)

@@ -12,7 +12,7 @@ import pytest
 from checkpoints import SHAPES
 from mock_hub import MockHub
 from noria import LLM
-from support import NORIA, assert_refused, edit_json, json_from, run_noria
+from support import NORIA, assert_refused, edit_json, json_from, run_noria, save_model
 
 RUN = ["run", "org/model", "Hi", "--max-tokens", "4"]
 
@@ -126,6 +126,20 @@ def test_an_unsupported_model_is_refused_from_its_config(hub):
 def test_a_model_without_safetensors_is_refused(hub):
     (hub.folder / "model.safetensors.index.json").unlink()
     assert_refused(run_noria(*RUN), "safetensors format")
+
+
+def test_a_model_without_a_tokenizer_is_refused_before_its_weights(hub):
+    (hub.folder / "tokenizer.json").unlink()
+    assert_refused(run_noria(*RUN), "no tokenizer.json")
+    assert not shards_sent(hub)
+
+
+def test_a_single_file_wins_over_a_stale_index(hub, expected):
+    index = (hub.folder / "model.safetensors.index.json").read_text()
+    save_model(hub.folder)
+    (hub.folder / "model.safetensors.index.json").write_text(index)
+    assert json_from(*RUN)["token_ids"] == expected
+    assert set(shards_sent(hub)) == {"model.safetensors"}
 
 
 def test_a_large_download_is_announced_and_can_be_declined(hub, tmp_path):

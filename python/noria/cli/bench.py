@@ -13,7 +13,8 @@ from noria.cli import options
 from noria.cli.report import table
 from noria.llm import LLM
 from noria.locate import locate
-from noria.settings import EngineSettings, whole_number
+from noria.settings import INTERPRETER_BYTES, EngineSettings, whole_number
+from noria.sizes import MiB, parse_size
 from noria.speed import (
     LARGEST_PROBE_BUFFER,
     CardLimits,
@@ -28,6 +29,7 @@ from noria.speed import (
 
 SHORT_PROMPT = 8
 LIMIT_SECONDS = 2.0
+LEAST_PROBE_BUFFER = 64 * MiB
 
 
 def bench(
@@ -49,8 +51,15 @@ def bench(
     settings = EngineSettings(memory, threads, context, device=device, vram=vram)
     results: dict[str, Any] = {"instruction_set": _core.instruction_set()}
     if model is None:
-        count = _core.default_threads() if threads is None else whole_number("threads", threads, least=1)
-        limits = measure_machine(Path.cwd(), "BF16", count, device, LARGEST_PROBE_BUFFER, LIMIT_SECONDS)
+        count = _core.thread_count(0 if threads is None else whole_number("threads", threads, least=1))
+        room = LARGEST_PROBE_BUFFER if memory is None else parse_size(memory) - INTERPRETER_BYTES
+        if room < LEAST_PROBE_BUFFER:
+            raise NoriaError(
+                f"measuring needs a memory budget of {(INTERPRETER_BYTES + LEAST_PROBE_BUFFER) // MiB}M"
+            )
+        if room < LARGEST_PROBE_BUFFER and device == "auto":
+            device = "cpu"  # CUDA's libraries would not fit.
+        limits = measure_machine(Path.cwd(), "BF16", count, device, room, LIMIT_SECONDS)
         results |= {"threads": count, "format": "BF16", "limits": asdict(limits)}
     else:
         results |= _measure_model(locate(model, settings, ask=not yes), settings, prompt_tokens, max_tokens)
@@ -67,14 +76,16 @@ def _measure_model(folder: Path, settings: EngineSettings, prompt_tokens: int, p
         llm.generate(prompt[:length], max_tokens=tokens, temperature=0, end_tokens=[])
 
     start = time.perf_counter()
-    llm = options.open_model(str(folder), settings, yes=True)
+    llm = options.open_model(folder, settings)
     generate(llm, SHORT_PROMPT, 1)
     first_token_seconds = time.perf_counter() - start
     del llm  # The probes need its memory.
 
     before = measure_limits(plan, folder, LIMIT_SECONDS)
-    llm = options.open_model(str(folder), settings, yes=True)
-    generate(llm, SHORT_PROMPT, passes + 1)  # Its first pass is a prefill, and fills the resident weights.
+    llm = options.open_model(folder, settings)
+    generate(llm, SHORT_PROMPT, 2)  # Fills the resident weights, and pins them for a card.
+    warm = llm.stats.decode
+    generate(llm, SHORT_PROMPT, passes + 1)
     earlier = llm.stats
     start = time.perf_counter()
     generate(llm, prompt_tokens, 1)
@@ -88,7 +99,7 @@ def _measure_model(folder: Path, settings: EngineSettings, prompt_tokens: int, p
     speed = expected_speed(plan, limits)
     peak = (limits.card or limits).operations_per_s
     least_seconds = pass_seconds(plan, limits, prompt_tokens) | {"arithmetic": operations / peak}
-    decode_rate = earlier.decode.rows / earlier.decode.seconds
+    decode_rate = passes / (earlier.decode.seconds - warm.seconds)
     return {
         "device": plan.device,
         "threads": plan.threads,
@@ -105,7 +116,7 @@ def _measure_model(folder: Path, settings: EngineSettings, prompt_tokens: int, p
             "tokens_per_s": decode_rate,
             "limit": speed.decode_limit,
             "share_of_limit": decode_rate / speed.decode_tokens_per_s,
-            "read_bytes_per_token": earlier.decode.bytes_read / earlier.decode.rows,
+            "read_bytes_per_token": (earlier.decode.bytes_read - warm.bytes_read) / passes,
         },
         "prefill": {
             "tokens": prompt_tokens,

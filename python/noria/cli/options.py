@@ -1,11 +1,11 @@
 """The options that commands share."""
 
+from pathlib import Path
 from typing import Annotated
 
 from typer import Argument, Option
 
 from noria.llm import LLM
-from noria.locate import locate
 from noria.settings import EngineSettings
 from noria.status import PassStatus
 
@@ -34,7 +34,6 @@ Yes = Annotated[bool, Option("--yes", "-y", help="Do not ask before a large down
 Json = Annotated[bool, Option("--json", help="Print one JSON object.")]
 
 
-def open_model(model: str, settings: EngineSettings, yes: bool) -> LLM:
+def open_model(folder: Path, settings: EngineSettings) -> LLM:
     """In a command, the budget covers the whole process."""
-    folder = locate(model, settings, ask=not yes)
     return LLM(folder, **vars(settings), on_progress=PassStatus(log=True), _whole_process=True)

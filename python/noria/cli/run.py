@@ -11,6 +11,7 @@ from noria.cli import options
 from noria.cli.report import describe_profile, per_second, profile_of
 from noria.completion import Completion
 from noria.llm import LLM
+from noria.locate import locate
 from noria.settings import EngineSettings
 from noria.sizes import MiB
 
@@ -56,7 +57,8 @@ def run(
     """Answer one prompt. Sampling options that are left out follow the model's generation_config.json."""
     if prompt is None or prompt == "-":
         prompt = _read_prompt()
-    llm = options.open_model(model, EngineSettings(memory, threads, context, device=device, vram=vram), yes)
+    settings = EngineSettings(memory, threads, context, device=device, vram=vram)
+    llm = options.open_model(locate(model, settings, ask=not yes, for_text=True), settings)
     stream = llm.stream(
         prompt,
         max_tokens=max_tokens,

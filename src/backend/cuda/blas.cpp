@@ -70,12 +70,13 @@ Blas::Blas(const Stream& stream, Buffer workspace, size_t workspace_bytes)
 }
 
 Blas::~Blas() {
+  select_quietly(stream_.card());
   if (library().destroy(handle_) != CUBLAS_STATUS_SUCCESS) std::cerr << "noria: cuBLAS failed to stop\n";
 }
 
 void Blas::multiply(const std::byte* input, size_t input_stride, const WeightView& weight, Matrix output,
                     bool accumulate) const {
-  stream_.select_card();
+  select(stream_.card());
   const float one = 1;
   const float kept = accumulate ? 1 : 0;
   const cudaDataType type = type_of(weight.format);

@@ -24,8 +24,7 @@ class CudaBackend final : public Backend {
   size_t device_page_bytes() const override { return memory_.slab_bytes_held(); }
 
   std::shared_ptr<void> pin(std::byte* start, size_t bytes) override {
-    stream_.select_card();
-    return cuda::pin(start, bytes);
+    return cuda::pin(stream_.card(), start, bytes);
   }
 
   WeightView keep(Tile tile, std::byte* room) override { return pipeline_.keep(std::move(tile), room); }

@@ -38,7 +38,7 @@ double measure_bus(const Card& card, double seconds) {
   const Buffer destination = probe.memory.allocate(bytes);
   const Mapping source(bytes);
   memset(source.data(), 1, bytes);
-  const auto pinned = pin(source.data(), bytes);
+  const auto pinned = pin(card.index, source.data(), bytes);
   return bytes * probe.rate(seconds, [&] { probe.stream.copy(destination.get(), source.data(), bytes); });
 }
 

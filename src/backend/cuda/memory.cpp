@@ -8,18 +8,25 @@ namespace noria::cuda {
 
 Buffer Memory::allocate(size_t bytes) {
   const size_t taken = round_up(bytes, granule);
-  if (ledger_->allocated + taken > sizes_.total) {
-    fail("cannot take ", format_size(taken), " more on the card without passing its budget");
-  }
-  stream_.select_card();
+  const auto refuse = [&](const char* reason) {
+    return DeviceIsFull(concat("cannot take ", format_size(taken), " more on the card: ", reason));
+  };
+  if (ledger_->allocated + taken > sizes_.total) throw refuse("that would pass its budget");
+  select(stream_.card());
   void* address = nullptr;
-  check(cudaMalloc(&address, bytes),
-        concat("allocate ", format_size(bytes), " (try a lower --vram)").c_str());
+  const cudaError_t status = cudaMalloc(&address, bytes);
+  if (status == cudaErrorMemoryAllocation) {
+    cudaGetLastError();
+    throw refuse("another program has taken its memory");
+  }
+  check(status, "allocate memory");
   ledger_->allocated += taken;
-  Buffer buffer(static_cast<std::byte*>(address), [ledger = ledger_, taken](std::byte* start) {
-    check_quietly(cudaFree(start), "free memory");
-    ledger->allocated -= taken;
-  });
+  Buffer buffer(static_cast<std::byte*>(address),
+                [ledger = ledger_, card = stream_.card(), taken](std::byte* start) {
+                  select_quietly(card);
+                  check_quietly(cudaFree(start), "free memory");
+                  ledger->allocated -= taken;
+                });
   // Another stream may be the first to write here.
   stream_.clear(address, bytes);
   stream_.synchronize();
@@ -53,9 +60,13 @@ std::shared_ptr<Memory::Slab> Memory::slab_with_room() {
     if (auto slab = known.lock(); !slab->free_pages.empty()) return slab;
   }
   const size_t bytes = sizes_.slab_bytes();
-  if ((slabs_.size() + 1) * bytes > sizes_.page_room || ledger_->allocated + bytes > sizes_.total)
+  if ((slabs_.size() + 1) * bytes > sizes_.page_room) return nullptr;
+  auto slab = std::make_shared<Slab>();
+  try {
+    slab->memory = allocate(bytes);
+  } catch (const DeviceIsFull&) {
     return nullptr;
-  auto slab = std::make_shared<Slab>(Slab{allocate(bytes), {}});
+  }
   for (size_t offset = 0; offset + sizes_.page_bytes <= bytes; offset += sizes_.page_bytes) {
     slab->free_pages.push_back(slab->memory.get() + offset);
   }

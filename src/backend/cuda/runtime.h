@@ -2,10 +2,12 @@
 
 #include <cuda_runtime.h>
 
+#include <atomic>
 #include <iostream>
 #include <memory>
 
 #include "base/fail.h"
+#include "base/os.h"
 
 // Checked calls and owned handles over the CUDA runtime.
 namespace noria::cuda {
@@ -26,14 +28,24 @@ inline void check_quietly(cudaError_t status, const char* action) noexcept {
 // Each host thread has its own current card, and any thread may drive a pass.
 inline void select(int card) { check(cudaSetDevice(card), "select the card"); }
 
+inline void select_quietly(int card) noexcept { check_quietly(cudaSetDevice(card), "select the card"); }
+
 // The memory stays pinned while the result lives. A refusal gives null and is no error: the driver then
 // copies through pinned buffers of its own.
-inline std::shared_ptr<void> pin(std::byte* start, size_t bytes) {
+inline std::shared_ptr<void> pin(int card, std::byte* start, size_t bytes) {
+  static std::atomic<size_t> pinned_bytes = 0;
+  if (pinned_bytes + bytes > os::pinnable_bytes()) return nullptr;
+  select(card);
   if (cudaHostRegister(start, bytes, cudaHostRegisterDefault) != cudaSuccess) {
     cudaGetLastError();
     return nullptr;
   }
-  return {start, [](void* pinned) { check_quietly(cudaHostUnregister(pinned), "unpin memory"); }};
+  pinned_bytes += bytes;
+  return {start, [card, bytes](void* pinned) {
+            select_quietly(card);
+            check_quietly(cudaHostUnregister(pinned), "unpin memory");
+            pinned_bytes -= bytes;
+          }};
 }
 
 class Stream {
@@ -44,12 +56,15 @@ class Stream {
   }
   Stream(const Stream&) = delete;
   Stream& operator=(const Stream&) = delete;
-  ~Stream() { check_quietly(cudaStreamDestroy(stream_), "destroy a stream"); }
+  ~Stream() {
+    select_quietly(card_);
+    check_quietly(cudaStreamDestroy(stream_), "destroy a stream");
+  }
 
-  void select_card() const { select(card_); }
+  int card() const { return card_; }
 
   cudaStream_t get() const {
-    select_card();
+    select(card_);
     return stream_;
   }
 
@@ -63,6 +78,7 @@ class Stream {
   }
   void synchronize() const { check(cudaStreamSynchronize(get()), "finish its work"); }
   void synchronize_quietly() const noexcept {
+    select_quietly(card_);
     check_quietly(cudaStreamSynchronize(stream_), "finish its work");
   }
 
