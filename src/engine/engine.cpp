@@ -61,8 +61,8 @@ std::vector<float> Engine::logits(std::vector<Token> tokens) {
 
 Engine::RequestId Engine::submit(Request request) {
   const RequestId id = parts_->next_id++;
-  Job& job = parts_->jobs.try_emplace(id, std::move(request), parts_->blueprint, parts_->runner.backend())
-                 .first->second;
+  Job made(std::move(request), parts_->blueprint, parts_->runner.backend());
+  Job& job = parts_->jobs.emplace(id, std::move(made)).first->second;
   if (!job.done()) parts_->scheduler.add(job);
   return id;
 }

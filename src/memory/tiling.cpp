@@ -59,8 +59,9 @@ void Tiling::assign_homes() {
     tiles_[index].home = total_room_;
     total_room_ += tiles_[index].room;
   }
-  for (auto index = order.rbegin(); index != order.rend(); ++index) {
-    Entry& tile = tiles_[*index];
+  std::reverse(order.begin(), order.end());
+  for (const size_t index : order) {
+    Entry& tile = tiles_[index];
     if (segments_.empty() || segments_.back() + tile.room > segment_tiles * largest_room_)
       segments_.push_back(0);
     tile.segment = segments_.size() - 1;
