@@ -29,11 +29,11 @@ enable_language(CUDA)
 find_package(CUDAToolkit 12 REQUIRED)
 
 # The CMake of Debian 12 cannot ask nvcc for C++20, so it is given the flag as if for C++17.
+set(CMAKE_CUDA_STANDARD 17)
 set(CMAKE_CUDA17_STANDARD_COMPILE_OPTION -std=c++20)
 set(CMAKE_CUDA17_EXTENSION_COMPILE_OPTION -std=c++20)
 add_library(kernels_cuda OBJECT ${cuda_kernels})
 noria_configure(kernels_cuda)
-set_target_properties(kernels_cuda PROPERTIES CUDA_STANDARD 17 CUDA_STANDARD_REQUIRED ON)
 target_compile_options(kernels_cuda PRIVATE --expt-relaxed-constexpr)
 
 # The static runtime loads the driver only when called, and cuBLAS is loaded by hand, so that the same
