@@ -85,6 +85,8 @@ def main() -> None:
 
     dense = model("8b", sparse=False)
     prompt = 32 if options.rehearse else 4096
+    if options.rehearse:
+        print("A rehearsal: every shape is tiny, and the figures mean nothing.")
     print(f"| Case (prefill of {prompt} tokens) | Result | Peak VRAM |\n|---|---|--:|")
     report("8B in RAM, cuda, 4G", bench("--device", "cuda"), describe_speed)
     report("8B on disk, cuda, 4G", bench("--device", "cuda", "--memory", "3G"), describe_speed)

@@ -13,7 +13,7 @@ from noria.sizes import MiB, parse_size
 # What Python and a tokenizer take at their peak. These are fixed allowances rather than measurements, so
 # that a plan needs no tokenizer and comes out the same each time.
 INTERPRETER_BYTES = 72 * MiB
-TOKENIZER_BYTES_PER_TOKEN = 1200
+TOKENIZER_BYTES_PER_TOKEN = 1600
 
 
 class GenerationOptions(TypedDict, total=False):

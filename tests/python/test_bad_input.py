@@ -152,6 +152,15 @@ def test_a_repeated_character_past_a_real_context(gpt2, character):
     assert_refused(run_noria("run", gpt2, stdin=character * 200_000), "context of 1024")
 
 
+def test_an_empty_prompt_file(tiny):
+    assert_refused(run_noria("run", tiny, stdin=b"\n"), "empty")
+
+
+def test_an_answer_is_printed_in_any_locale(tiny):
+    done = run_noria("run", tiny, "Hi", "--max-tokens", 40, PYTHONIOENCODING="ascii")
+    assert done.returncode == 0 and not done.stdout.isascii()
+
+
 def test_a_prompt_past_the_size_limit(tiny):
     assert_refused(run_noria("run", tiny, stdin=b"a" * (5 << 20)), "limit of 4.0 MiB")
 
@@ -164,8 +173,8 @@ def test_a_prompt_that_is_not_utf8(tiny):
 
 def test_a_prompt_file_may_have_a_byte_order_mark_and_crlf(tiny):
     options = ["run", tiny, "--raw", "--max-tokens", 4]
-    saved = json_from(*options, stdin=b"\xef\xbb\xbfOne\r\ntwo\r\n")
-    assert saved["token_ids"] == json_from(*options, "One\ntwo")["token_ids"]
+    saved = json_from(*options, stdin=b"\xef\xbb\xbfOne\r\ntwo\rthree\r\n")
+    assert saved["token_ids"] == json_from(*options, "One\ntwo\nthree")["token_ids"]
 
 
 @pytest.mark.parametrize(

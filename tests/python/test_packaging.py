@@ -1,7 +1,8 @@
-"""The installed CMake package, and the examples in the docs."""
+"""The wheel, the installed CMake package, and the examples in the docs."""
 
 import re
 import subprocess
+import venv
 
 import pytest
 
@@ -20,6 +21,19 @@ def test_the_example_builds_against_the_installed_package(tiny, tmp_path):
         subprocess.run(["cmake", *command], check=True)
     printed = subprocess.check_output([tmp_path / "generate", tiny, "5", "6", "7"], text=True)
     assert list(map(int, printed.split())) == LLM(tiny).generate([5, 6, 7], max_tokens=16).token_ids
+
+
+def test_the_wheel_answers_with_only_its_own_dependencies(smollm, tmp_path):
+    wheel = next(ROOT.glob("build/wheel/*.whl"), None)
+    if wheel is None:
+        pytest.skip("needs the build that scripts/test makes")
+    venv.create(tmp_path, with_pip=True)
+    subprocess.run([tmp_path / "bin/pip", "install", "-q", wheel], check=True)
+    model, question = "HuggingFaceTB/SmolLM2-135M-Instruct", "What is the capital of France?"
+    answer = subprocess.check_output(
+        [tmp_path / "bin/noria", "run", model, question], cwd=tmp_path, text=True
+    )
+    assert "Paris" in answer
 
 
 @pytest.mark.parametrize("page", ["README.md", "docs/python.md"])

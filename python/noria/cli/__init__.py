@@ -1,5 +1,6 @@
 """The `noria` command."""
 
+import io
 import os
 import sys
 from typing import Annotated
@@ -37,6 +38,8 @@ def _options(
 def main() -> None:
     # Texts are tokenised one at a time, and that library's threads would only take memory.
     os.environ.setdefault("TOKENIZERS_PARALLELISM", "false")
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(encoding="utf-8")  # An answer can hold any character, whatever the locale.
     try:
         app(prog_name="noria")
     except (NoriaError, OSError, UnicodeError, MemoryError) as error:

@@ -1,3 +1,4 @@
+import io
 import json
 import sys
 from enum import StrEnum
@@ -104,11 +105,12 @@ def _read_prompt() -> str:
     if len(data) > LARGEST_PROMPT:
         raise NoriaError(f"the prompt is larger than the limit of {format_size(LARGEST_PROMPT)}")
     try:
-        text = data.decode("utf-8-sig")
+        text = io.TextIOWrapper(io.BytesIO(data), encoding="utf-8-sig").read()
     except UnicodeError as error:
         raise NoriaError(f"the prompt on standard input is not valid UTF-8 text: {error}") from None
-    # A file's line ends, and the one that `echo` adds, are not part of what was asked.
-    return text.replace("\r\n", "\n").removesuffix("\n")
+    if not text.strip():
+        raise NoriaError("the prompt on standard input is empty")
+    return text.removesuffix("\n")  # The one that `echo` or an editor adds is not part of what was asked.
 
 
 def _describe_cut(completion: Completion, llm: LLM) -> str:
