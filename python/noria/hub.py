@@ -25,8 +25,8 @@ SIDE_FILES = (
     "chat_template.jinja",
     "chat_template.json",
 )
-SINGLE_FILE = "model.safetensors"
-INDEX_FILE = "model.safetensors.index.json"
+# In order of preference. Shards are listed in a file of the same name plus ".index.json".
+WEIGHT_FILES = ("model.safetensors", "pytorch_model.bin")
 
 LARGE_DOWNLOAD = 1 * GiB
 SPARE_DISK = 256 * MiB
@@ -70,9 +70,7 @@ class HubModel:
                     raise
             if for_text and not (self._folder / "tokenizer.json").exists():
                 raise NoriaError(f"{self._repo} has no tokenizer.json, so it can be given only token ids")
-            if not _core.weight_files(self._folder) and not self._look_up(SINGLE_FILE):
-                self._fetch_if_there(INDEX_FILE)
-            names = _core.weight_files(self._folder) or [SINGLE_FILE]
+            names = self._choose_weights()
             missing = [self._look_up_weights(name) for name in names if not (self._folder / name).exists()]
             if missing:
                 self._announce(missing, settings.plan(self._folder), ask)
@@ -98,10 +96,21 @@ class HubModel:
             raise NoriaError(f"the hub gave no size or checksum for {name} of {self._repo}")
         return RemoteFile(name, url, metadata.size, self._storage / "blobs" / str(metadata.etag))
 
+    def _choose_weights(self) -> list[str]:
+        names = _core.weight_files(self._folder)
+        if names and all((self._folder / name).exists() for name in names):
+            return names
+        for single in WEIGHT_FILES:
+            if self._look_up(single):
+                return [single]
+            if self._fetch_if_there(f"{single}.index.json"):
+                return _core.weight_files(self._folder)
+        raise NoriaError(f"{self._repo} has no weights in the safetensors format or in PyTorch's .bin format")
+
     def _look_up_weights(self, name: str) -> RemoteFile:
         file = self._look_up(name)
         if file is None:
-            raise NoriaError(f"{self._repo} has no {name}; Noria reads weights in the safetensors format")
+            raise NoriaError(f"{self._repo} lacks {name}, which its index lists")
         return file
 
     def _fetch_if_there(self, name: str) -> bool:

@@ -28,9 +28,7 @@ def locate(
     if path.is_dir():
         return path
     if path.exists():
-        raise NoriaError(
-            f"{path} is a file; give the folder that holds config.json and the safetensors files"
-        )
+        raise NoriaError(f"{path} is a file; give the folder that holds config.json and the weights")
     if not isinstance(model, str) or not HUB_ID.fullmatch(model):
         raise NoriaError(f"there is no folder {path}")
 

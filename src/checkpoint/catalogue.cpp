@@ -15,12 +15,12 @@ std::string and_others(size_t count) { return count > 1 ? concat(" and ", count 
 Catalogue Catalogue::open(const std::filesystem::path& folder) {
   Catalogue catalogue;
   catalogue.folder_ = folder.string();
-  const auto names = safetensors_files(folder);
+  const auto names = tensor_files(folder);
   if (names.empty()) {
-    fail(catalogue.folder_, " has neither model.safetensors nor model.safetensors.index.json");
+    fail(catalogue.folder_, " has no model.safetensors or pytorch_model.bin, and no index of shards");
   }
   File::allow_open(names.size());
-  for (const auto& name : names) read_safetensors(folder / name, catalogue.unclaimed_);
+  for (const auto& name : names) read_tensors(folder / name, catalogue.unclaimed_);
   std::set<const File*> seen;
   for (const auto& [name, tensor] : catalogue.unclaimed_) {
     if (seen.insert(tensor.file.get()).second) catalogue.files_.push_back(tensor.file);

@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "checkpoint/config.h"
-#include "checkpoint/safetensors.h"
+#include "checkpoint/tensors.h"
 #include "checkpoint/weight.h"
 
 namespace noria {

@@ -31,7 +31,7 @@ Catalogue find_weights(const std::filesystem::path& folder, const Config& config
                        Blueprint::Weights weights) {
   check_supported(config);
   if (weights == Blueprint::Weights::optional) {
-    const auto files = safetensors_files(folder);
+    const auto files = tensor_files(folder);
     const auto exists = [&](const std::string& name) { return std::filesystem::exists(folder / name); };
     if (files.empty() || !std::all_of(files.begin(), files.end(), exists)) return Catalogue::assume(config);
   }
@@ -166,8 +166,6 @@ size_t vocabulary_size(const std::filesystem::path& folder) {
   return describe(config, catalogue, 0).vocabulary;
 }
 
-std::vector<std::string> weight_files(const std::filesystem::path& folder) {
-  return safetensors_files(folder);
-}
+std::vector<std::string> weight_files(const std::filesystem::path& folder) { return tensor_files(folder); }
 
 }  // namespace noria

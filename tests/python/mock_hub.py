@@ -42,7 +42,7 @@ class Handler(BaseHTTPRequestHandler):
             return self.reply(404, X_Error_Code="EntryNotFound", X_Repo_Commit=COMMIT, Content_Length=0)
 
         data = (hub.folder / name).read_bytes()
-        is_shard = name.endswith(".safetensors")
+        is_shard = name.endswith((".safetensors", ".bin"))
         ranged = "Range" in self.headers and hub.honours_ranges
         body = data[int(self.headers["Range"][6:].split("-")[0]) :] if ranged else data
         size = (is_shard and hub.claimed_size) or len(body)

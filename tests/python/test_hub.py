@@ -13,6 +13,7 @@ from checkpoints import SHAPES
 from mock_hub import MockHub
 from noria import LLM
 from support import NORIA, assert_refused, edit_json, json_from, run_noria, save_model
+from torch_files import save_bin
 
 RUN = ["run", "org/model", "Hi", "--max-tokens", "4"]
 
@@ -35,7 +36,7 @@ def expected(tiny):
 
 
 def shards_sent(hub):
-    return {name: size for name, size in hub.sent.items() if name.endswith(".safetensors")}
+    return {name: size for name, size in hub.sent.items() if name.endswith((".safetensors", ".bin"))}
 
 
 def test_only_needed_files_are_fetched_and_then_no_network_is_used(hub, expected, tmp_path):
@@ -123,7 +124,29 @@ def test_an_unsupported_model_is_refused_from_its_config(hub):
     assert set(hub.sent) == {"config.json"}
 
 
-def test_a_model_without_safetensors_is_refused(hub):
+@pytest.mark.parametrize("shards", [1, 3])
+def test_bin_files_are_fetched_when_there_are_no_safetensors(hub, expected, tiny, tmp_path, shards):
+    hub.folder = save_bin(tiny, tmp_path / "repo", shards=shards).parent
+    needed = {path.name for path in hub.folder.iterdir()}
+    (hub.folder / "training_args.bin").write_text("not needed")
+    assert json_from(*RUN)["token_ids"] == expected
+    assert set(hub.sent) == needed
+
+    hub.requests.clear()
+    assert json_from(*RUN)["token_ids"] == expected
+    assert hub.requests == []
+
+
+def test_a_cached_bin_index_does_not_win_over_safetensors(hub, expected, tiny, tmp_path):
+    save_bin(tiny, hub.folder, shards=2)
+    json_from("plan", "org/model")
+    [snapshot] = tmp_path.glob("home/hub/models--org--model/snapshots/*")
+    shutil.copy(hub.folder / "pytorch_model.bin.index.json", snapshot)
+    assert json_from(*RUN)["token_ids"] == expected
+    assert not any(name.endswith(".bin") for name in hub.sent)
+
+
+def test_a_model_without_weights_is_refused(hub):
     (hub.folder / "model.safetensors.index.json").unlink()
     assert_refused(run_noria(*RUN), "safetensors format")
 
