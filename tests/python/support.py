@@ -75,17 +75,21 @@ def reference_model(folder, dtype=torch.float32):
     return transformers.AutoModelForCausalLM.from_pretrained(folder, dtype=dtype)
 
 
-class Reference:
+def narrow_type(stored):
+    """Noria's narrowest type is BF16 for a BF16 model, and otherwise the F16 of the KV cache."""
+    return torch.bfloat16 if stored == torch.bfloat16 else torch.float16
+
+
+@torch.no_grad()
+def logits_of(model, token_ids):
+    return model(torch.tensor([token_ids]), use_cache=False).logits[0].float().numpy()
+
+
+class Yardstick:
     """transformers' logits in F32. The tolerance is how far its own run in 16 bits lies from them."""
 
-    def __init__(self, folder, token_ids, stored=torch.float32):
-        # Noria's narrowest type is BF16 for a BF16 model, and otherwise the F16 of the KV cache.
-        narrow = torch.bfloat16 if stored == torch.bfloat16 else torch.float16
-        with torch.no_grad():
-            self.logits, rounded = (
-                reference_model(folder, dtype)(torch.tensor([token_ids])).logits[0].float().numpy()
-                for dtype in (torch.float32, narrow)
-            )
+    def __init__(self, logits, rounded):
+        self.logits = logits
         self.tolerance = self._error(rounded)
 
     def _error(self, logits):
@@ -94,6 +98,14 @@ class Reference:
 
     def tolerances_from(self, logits):
         return self._error(logits) / self.tolerance
+
+
+class Reference(Yardstick):
+    """For a folder that transformers can load."""
+
+    def __init__(self, folder, token_ids, stored=torch.float32):
+        types = (torch.float32, narrow_type(stored))
+        super().__init__(*(logits_of(reference_model(folder, dtype), token_ids) for dtype in types))
 
 
 def some_tokens(count, vocabulary=301):

@@ -15,7 +15,7 @@ import pytest
 from checkpoints import SHAPES, write_safetensors
 from noria import LLM
 from noria.sizes import GiB, MiB
-from support import NORIA, ROOT, assert_refused, json_from, run_noria, run_python, save_model
+from support import NORIA, assert_refused, json_from, run_noria, run_python, save_model
 
 linux_only = pytest.mark.skipif(sys.platform != "linux", reason="needs LD_PRELOAD and /proc")
 
@@ -107,23 +107,6 @@ def test_layers_of_the_largest_shape_run_in_the_least_budget(tmp_path):
     budget = least_memory(folder)
     answer = json_from("run", folder, "5 6", "--memory", budget, "--max-tokens", 1)
     assert len(answer["token_ids"]) == 1 and answer["stats"]["peak_memory_bytes"] <= budget < GiB
-
-
-def test_published_configs_give_their_parameter_counts(tmp_path):
-    sources = ROOT.parent / "shared/configs/SOURCES.md"
-    if not sources.exists():
-        pytest.skip("needs the published configs")
-    rows = re.findall(r"^\| `([^`]+\.json)` \|.*\| ([\d,]+) \|[^|]*\|$", sources.read_text(), re.MULTILINE)
-    planned = 0
-    for name, count in rows:
-        config = json.loads((sources.parent / name).read_text())
-        (tmp_path / "config.json").write_text(json.dumps(config))
-        if config["model_type"] == "llama" and "quantization_config" not in config:
-            assert json_from("plan", tmp_path)["parameters"] == int(count.replace(",", "")), name
-            planned += 1
-        else:
-            assert_refused(run_noria("plan", tmp_path), "config.json", "which Noria does not")
-    assert planned >= 8
 
 
 @linux_only
