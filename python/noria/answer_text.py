@@ -5,6 +5,8 @@ from collections.abc import Callable, Sequence
 from noria._core import NoriaError
 
 REPLACEMENT = "\N{REPLACEMENT CHARACTER}"
+CHANNEL_MARKS = ("<|start|>", "<|channel|>", "<|message|>", "<|end|>")
+THOUGHT_START, THOUGHT_END = "<think>\n", "\n</think>\n\n"
 
 
 class Detokenizer:
@@ -35,6 +37,43 @@ class Detokenizer:
     def rest(self) -> str:
         """What was held back as perhaps the start of a character."""
         return self._decode(self._window)[self._given :]
+
+
+class ChannelDetokenizer(Detokenizer):
+    """gpt-oss answers in several messages, each with a header that names its channel.
+
+    Headers are left out, the analysis channel is written as other models write their thinking, and a blank
+    line parts the other messages.
+    """
+
+    def __init__(
+        self, decode: Callable[[Sequence[int]], str], preceding: Sequence[int], marks: Sequence[int]
+    ) -> None:
+        super().__init__(decode, preceding)
+        self._marks = dict(zip(marks, CHANNEL_MARKS, strict=True))
+        self._header: list[int] | None = None
+        self._thinking = False
+        self._written = False
+
+    def add(self, token: int) -> str:
+        mark = self._marks.get(token)
+        if mark is None and self._header is not None:
+            self._header.append(token)
+            return ""
+        if mark is None:
+            self._written = True
+            return super().add(token)
+
+        text = self.rest() + (THOUGHT_END if self._thinking else "")
+        super().__init__(self._decode, [])
+        self._written &= not self._thinking
+        self._thinking = False
+        if mark == "<|message|>":
+            self._thinking = self._decode(self._header or []).startswith("analysis")
+            text += ("\n\n" if self._written else "") + (THOUGHT_START if self._thinking else "")
+            self._written = False
+        self._header = [] if mark in ("<|start|>", "<|channel|>") else None
+        return text
 
 
 class StopFilter:

@@ -1,6 +1,7 @@
 """Renders a model's chat template in Jinja's sandbox, with the names that transformers gives it."""
 
 import json
+import re
 from collections.abc import Mapping, Sequence
 from datetime import datetime
 from pathlib import Path
@@ -12,7 +13,14 @@ import jinja2.parser
 import jinja2.sandbox
 
 from noria._core import NoriaError
+from noria.answer_text import THOUGHT_END, THOUGHT_START
 from noria.files import read_json, read_text
+
+# DeepSeek V3.1 and Kimi K2.5 call the switch `thinking`. As a message's field, that is no switch.
+THINKING_SWITCH = re.compile(
+    r"\benable_thinking\b|(?<![.\w])thinking(?= is (?:not )?(?:un)?defined| ?\| ?default)"
+)
+ANALYSIS_CHANNEL = "<|channel|>analysis"
 
 
 class _GenerationTag(jinja2.ext.Extension):
@@ -33,6 +41,18 @@ def _to_json(value: Any, ensure_ascii: bool = False, indent: int | None = None, 
     """Jinja's own filter escapes for HTML."""
     allowed = {name: layout[name] for name in ("separators", "sort_keys") if name in layout}
     return json.dumps(value, ensure_ascii=ensure_ascii, indent=indent, **allowed)
+
+
+def _drop_thoughts(messages: list[dict[str, Any]]) -> None:
+    """Other templates drop the thinking from earlier answers. gpt-oss's does not know these marks."""
+    for message in messages:
+        content = message.get("content")
+        if (
+            message.get("role") == "assistant"
+            and isinstance(content, str)
+            and content.startswith(THOUGHT_START)
+        ):
+            message["content"] = content.partition(THOUGHT_END)[2]
 
 
 class ChatTemplate:
@@ -67,13 +87,18 @@ class ChatTemplate:
                 raise NoriaError(f"{path}: chat_template is not a template, or a list with one named default")
         return None
 
+    def _thinking_switch(self, think: bool) -> dict[str, bool]:
+        switch = dict.fromkeys(THINKING_SWITCH.findall(self._source), think)
+        thinks = any(mark in self._source for mark in ("<think>", "</think>", ANALYSIS_CHANNEL))
+        if not switch and think and not thinks:
+            raise NoriaError("thinking cannot be turned on: this model's chat template has no such mode")
+        if not switch and not think and thinks:
+            raise NoriaError("thinking cannot be turned off: this model's chat template has no switch for it")
+        return switch
+
     def render(self, messages: Sequence[Mapping[str, Any]], think: bool | None) -> str:
         """Returns the conversation, ready for the assistant's next turn."""
-        if think and "enable_thinking" not in self._source and "<think>" not in self._source:
-            raise NoriaError("thinking cannot be turned on: this model's chat template has no such mode")
-        if think is False and "enable_thinking" not in self._source and "<think>" in self._source:
-            raise NoriaError("thinking cannot be turned off: this model's chat template has no switch for it")
-        switch = {} if think is None else {"enable_thinking": think}
+        switch = {} if think is None else self._thinking_switch(think)
         try:
             # A round trip leaves only plain data, so a template can call no method of the caller's objects.
             plain = json.loads(json.dumps([{k: v for k, v in m.items() if v is not None} for m in messages]))
@@ -81,6 +106,8 @@ class ChatTemplate:
             raise NoriaError(
                 "each message must be a dictionary of plain data, with a role and content"
             ) from None
+        if ANALYSIS_CHANNEL in self._source:
+            _drop_thoughts(plain)
         try:
             self._template = self._template or self._environment.from_string(self._source)
             return self._template.render(

@@ -1,4 +1,4 @@
-"""Reads a checkpoint's small text files."""
+"""Reads a checkpoint's small files."""
 
 import json
 from pathlib import Path
@@ -9,13 +9,30 @@ from noria.sizes import MiB
 
 LARGEST_TEXT_FILE = 32 * MiB
 
+# The first of these that a checkpoint has is the only one read.
+VOCABULARY_FILES = ("tokenizer.json", "tokenizer.model", "qwen.tiktoken", "tiktoken.model")
+NO_VOCABULARY = (
+    "has no tokenizer.json, SentencePiece file or tiktoken file, so it can be given only token ids"
+)
 
-def read_text(path: Path) -> str:
+
+def vocabulary_file(folder: Path) -> Path | None:
+    return next((folder / name for name in VOCABULARY_FILES if (folder / name).exists()), None)
+
+
+def read_bytes(path: Path) -> bytes:
     try:
         if path.stat().st_size > LARGEST_TEXT_FILE:
             raise NoriaError(f"{path} is larger than the limit of {format_size(LARGEST_TEXT_FILE)}")
-        return path.read_text(encoding="utf-8-sig")
-    except (OSError, UnicodeError) as error:
+        return path.read_bytes()
+    except OSError as error:
+        raise NoriaError(f"cannot read {path}: {error}") from None
+
+
+def read_text(path: Path) -> str:
+    try:
+        return read_bytes(path).decode("utf-8-sig")
+    except UnicodeError as error:
         raise NoriaError(f"cannot read {path}: {error}") from None
 
 

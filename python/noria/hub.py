@@ -13,13 +13,15 @@ from huggingface_hub.utils import tqdm
 from noria import _core
 from noria._core import NoriaError, format_size
 from noria.download import RemoteFile, download
+from noria.files import NO_VOCABULARY, VOCABULARY_FILES, vocabulary_file
 from noria.settings import EngineSettings
 from noria.sizes import GiB, MiB
 from noria.speed import describe_speed, expected_speed, measure_limits
+from noria.tokenizer.config import TokenizerConfig
+from noria.tokenizer.families import find_family
 
 SIDE_FILES = (
     "generation_config.json",
-    "tokenizer.json",
     "tokenizer_config.json",
     "special_tokens_map.json",
     "chat_template.jinja",
@@ -64,12 +66,15 @@ class HubModel:
             try:
                 for name in SIDE_FILES:
                     self._fetch_if_there(name)
+                self._fetch_vocabulary()
             except (*UNREACHABLE, errors.HfHubHTTPError):
                 # Other tools leave no record of the files that a model lacks. What they cached will do.
                 if not self._is_runnable():
                     raise
-            if for_text and not (self._folder / "tokenizer.json").exists():
-                raise NoriaError(f"{self._repo} has no tokenizer.json, so it can be given only token ids")
+            if vocabulary := vocabulary_file(self._folder):
+                find_family(vocabulary, TokenizerConfig(self._folder))  # Refuses an unknown tokenizer.
+            elif for_text:
+                raise NoriaError(f"{self._repo} {NO_VOCABULARY}")
             names = self._choose_weights()
             missing = [self._look_up_weights(name) for name in names if not (self._folder / name).exists()]
             if missing:
@@ -79,9 +84,14 @@ class HubModel:
                 self._link(file.name)
         return self._folder
 
+    def _fetch_vocabulary(self) -> None:
+        name = next((name for name in VOCABULARY_FILES if self._fetch_if_there(name)), None)
+        if name not in (None, "tokenizer.json"):
+            self._fetch_if_there("added_tokens.json")
+
     def _is_runnable(self) -> bool:
         names = _core.weight_files(self._folder)
-        needed = [*names, "tokenizer.json", "tokenizer_config.json"]
+        needed = [*names, vocabulary_file(self._folder) or "tokenizer.json", "tokenizer_config.json"]
         return bool(names) and all((self._folder / name).exists() for name in needed)
 
     def _look_up(self, name: str) -> RemoteFile | None:

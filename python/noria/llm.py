@@ -9,9 +9,10 @@ from typing import TYPE_CHECKING, Any, Unpack
 
 from noria import _core
 from noria._core import NoriaError
-from noria.answer_text import Detokenizer, StopFilter
+from noria.answer_text import StopFilter
 from noria.completion import Completion, Stream
 from noria.driver import Driver, ProgressListener, Submission
+from noria.files import NO_VOCABULARY, vocabulary_file
 from noria.locate import locate
 from noria.settings import EngineSettings, GenerationOptions, merge_options, sampling_of, whole_number
 from noria.sizes import MiB
@@ -22,6 +23,7 @@ if TYPE_CHECKING:
     import numpy.typing as npt
 
     from noria.tokenizer import Tokenizer
+    from noria.tokenizer.chat_formats import Parts
 
 Messages = Sequence[Mapping[str, Any]]
 Prompt = str | Sequence[int] | Messages
@@ -71,7 +73,7 @@ class LLM:
 
         peak_before = _core.peak_resident_memory()
         self._tokenizer: Tokenizer | None = None
-        if (self.folder / "tokenizer.json").exists():
+        if vocabulary_file(self.folder):
             from noria.tokenizer import Tokenizer
 
             self._tokenizer = Tokenizer(self.folder)
@@ -128,7 +130,7 @@ class LLM:
         )
         detokenizer = None
         if self._tokenizer:
-            detokenizer = Detokenizer(self._tokenizer.decode, [] if new_turn else token_ids)
+            detokenizer = self._tokenizer.detokenizer([] if new_turn else token_ids)
         return Stream(self._driver, submission, detokenizer, stops)
 
     def tokenize(self, prompt: Prompt, **options: Unpack[GenerationOptions]) -> list[int]:
@@ -175,7 +177,7 @@ class LLM:
 
     def _need_tokenizer(self) -> Tokenizer:
         if self._tokenizer is None:
-            raise NoriaError(f"{self.folder} has no tokenizer.json, so it can be given only token ids")
+            raise NoriaError(f"{self.folder} {NO_VOCABULARY}")
         return self._tokenizer
 
     @staticmethod
@@ -222,10 +224,13 @@ class LLM:
                 f"each 1000 more need {_core.format_size(1000 * plan.kv_bytes_per_token)}"
             )
 
-    def _encode_text(self, text: str, add_start: bool) -> list[int]:
+    def _encode_text(self, prompt: str | Parts, add_start: bool) -> list[int]:
+        text = (
+            prompt if isinstance(prompt, str) else "".join(part for part in prompt if isinstance(part, str))
+        )
         self._check_text(text)
         tokenizer = self._need_tokenizer()
         with self._driver.engine() as engine:
             if (extra_bytes := tokenizer.working_bytes(text) - WORKING_BYTES // 2) > 0:
                 engine.make_room(extra_bytes)
-            return tokenizer.encode(text, add_start)
+            return tokenizer.encode(prompt, add_start)

@@ -1,0 +1,123 @@
+"""Reads tokenizer.json as transformers does: a named class overrules the file on how text is split."""
+
+from codecs import BOM_UTF8
+from collections.abc import Sequence
+from dataclasses import asdict
+from pathlib import Path
+
+import tokenizers
+from tokenizers import decoders, normalizers, pre_tokenizers
+
+from noria._core import NoriaError
+from noria.tokenizer.config import TokenizerConfig
+from noria.tokenizer.families import AS_WRITTEN_TYPES, GEMMA_TYPES
+from noria.tokenizer.patterns import QWEN, QWEN_3_5
+
+# These model types have their class whatever the checkpoint declares.
+FORCED_CLASSES = {
+    "qwen2": "Qwen2Tokenizer",
+    **dict.fromkeys(["qwen3_5", "qwen3_5_moe", "qwen3_5_moe_text"], "Qwen3_5Tokenizer"),
+    **dict.fromkeys(AS_WRITTEN_TYPES, ""),
+}
+# These have theirs when it declares none.
+DEFAULT_CLASSES = {
+    "qwen3_5_text": "Qwen3_5Tokenizer",
+    **dict.fromkeys(["qwen2_moe", "qwen3", "qwen3_moe", "qwen3_next"], "Qwen2Tokenizer"),
+    **dict.fromkeys(["gpt2", "phi"], "GPT2Tokenizer"),
+    **dict.fromkeys(GEMMA_TYPES, "GemmaTokenizer"),
+}
+DEFAULT_ROLES = {
+    "LlamaTokenizer": {
+        f"{role}_token": name for role, name in (("bos", "<s>"), ("eos", "</s>"), ("unk", "<unk>"))
+    },
+    "GemmaTokenizer": {f"{role}_token": f"<{role}>" for role in ("bos", "eos", "unk", "pad", "mask")},
+    **dict.fromkeys(
+        ["GPT2Tokenizer", "CodeGenTokenizer"], dict.fromkeys(["bos_token", "eos_token"], "<|endoftext|>")
+    ),
+    **dict.fromkeys(
+        ["Qwen2Tokenizer", "Qwen3_5Tokenizer"],
+        dict.fromkeys(["eos_token", "unk_token", "pad_token"], "<|endoftext|>"),
+    ),
+}
+
+
+class JsonVocabulary:
+    def __init__(self, path: Path, config: TokenizerConfig) -> None:
+        try:
+            self._tokenizer = tokenizers.Tokenizer.from_buffer(path.read_bytes().removeprefix(BOM_UTF8))
+        except Exception as error:  # The library raises nothing narrower.
+            raise NoriaError(f"cannot read {path}: {error}") from None
+        self._tokenizer.no_truncation()
+        self._tokenizer.no_padding()
+
+        name = self._named_class(config)
+        defaults = DEFAULT_ROLES.get(name, {})
+        self.roles = config.roles(defaults)
+        if name:
+            self._split_as_named_class(name, config)
+        self._add_tokens(config, defaults)
+
+    def _named_class(self, config: TokenizerConfig) -> str:
+        """Empty where the file is used as it is written."""
+        name = FORCED_CLASSES.get(
+            config.model_type, config.class_name or DEFAULT_CLASSES.get(config.model_type)
+        )
+        # DeepSeek declares LlamaTokenizer for a byte-level file.
+        misnamed = (
+            name == "LlamaTokenizer"
+            and "ByteLevel" in f"{self._tokenizer.pre_tokenizer}{self._tokenizer.decoder}"
+        )
+        is_bpe = isinstance(self._tokenizer.model, tokenizers.models.BPE)
+        return name if name in DEFAULT_ROLES and is_bpe and not misnamed else ""
+
+    def _split_as_named_class(self, name: str, config: TokenizerConfig) -> None:
+        tokenizer = self._tokenizer
+        spaced = config.settings.get("add_prefix_space")
+        from_pieces = [decoders.Replace("▁", " "), decoders.ByteFallback(), decoders.Fuse()]
+        tokenizer.model.ignore_merges = False
+        tokenizer.model.byte_fallback = name in ("LlamaTokenizer", "GemmaTokenizer")
+        tokenizer.normalizer = None
+        tokenizer.decoder = decoders.ByteLevel()
+        if name == "LlamaTokenizer":
+            scheme = "never" if spaced is False else "always" if config.settings.get("legacy") else "first"
+            tokenizer.pre_tokenizer = pre_tokenizers.Metaspace(prepend_scheme=scheme, split=False)
+            tokenizer.decoder = decoders.Sequence([*from_pieces, decoders.Strip(" ", int(scheme != "never"))])
+        elif name == "GemmaTokenizer":
+            tokenizer.normalizer = normalizers.Replace(" ", "▁")
+            tokenizer.pre_tokenizer = None
+            tokenizer.decoder = decoders.Sequence(from_pieces)
+        elif name in ("Qwen2Tokenizer", "Qwen3_5Tokenizer"):
+            pattern = tokenizers.Regex(QWEN if name == "Qwen2Tokenizer" else QWEN_3_5)
+            tokenizer.normalizer = normalizers.NFC()
+            tokenizer.pre_tokenizer = pre_tokenizers.Sequence(
+                [
+                    pre_tokenizers.Split(pattern, "isolated"),
+                    pre_tokenizers.ByteLevel(add_prefix_space=bool(spaced), use_regex=False),
+                ]
+            )
+        else:
+            tokenizer.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=bool(spaced))
+
+    def _add_tokens(self, config: TokenizerConfig, defaults: dict[str, str]) -> None:
+        """tokenizer_config.json may add tokens to the file's, or change how they match."""
+        listed = config.added_tokens() if "added_tokens_decoder" in config.settings else {}
+        tokens = [listed[index] for index in sorted(listed)]
+        known = {token.content for token in (*tokens, *self._tokenizer.get_added_tokens_decoder().values())}
+        tokens += [token for token in config.special_tokens(defaults) if token.content not in known]
+        self._tokenizer.add_tokens([tokenizers.AddedToken(**asdict(token)) for token in tokens])
+
+    def token_id(self, name: str) -> int | None:
+        token: int | None = self._tokenizer.token_to_id(name)
+        return token
+
+    def encode(self, text: str, add_start: bool) -> list[int]:
+        has_start = "bos_token" in self.roles and text.startswith(self.roles["bos_token"])
+        ids: list[int] = self._tokenizer.encode(text, add_special_tokens=add_start and not has_start).ids
+        return ids
+
+    def encode_message(self, text: str) -> list[int]:
+        return self.encode(text, add_start=False)
+
+    def decode(self, token_ids: Sequence[int]) -> str:
+        text: str = self._tokenizer.decode(token_ids, skip_special_tokens=True)
+        return text

@@ -1,0 +1,95 @@
+"""Turns prompts into token ids, and ids back into text."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from noria._core import NoriaError
+from noria.answer_text import CHANNEL_MARKS, ChannelDetokenizer, Detokenizer
+from noria.chat_template import ChatTemplate
+from noria.files import NO_VOCABULARY, vocabulary_file
+from noria.tokenizer.bare_vocabulary import BareVocabulary
+from noria.tokenizer.chat_formats import ChatFormat, Parts
+from noria.tokenizer.config import TokenizerConfig
+from noria.tokenizer.families import Family, find_family
+from noria.tokenizer.vocabulary import Vocabulary
+
+# Tokenising takes a few hundred bytes for each byte of text, so long texts are first counted in pieces.
+PIECE_CHARACTERS = 4096
+BYTES_PER_TEXT_BYTE = 320
+# A cut between two pieces can add this many tokens, at a generous guess.
+TOKENS_PER_CUT = 16
+
+
+def _read_vocabulary(path: Path, config: TokenizerConfig, family: Family) -> Vocabulary:
+    """Each library is imported only for its own kind of file."""
+    if path.name == "tokenizer.json":
+        from noria.tokenizer.json_vocabulary import JsonVocabulary
+
+        return JsonVocabulary(path, config)
+    if family.pattern:
+        from noria.tokenizer.tiktoken_file import TiktokenFile
+
+        return BareVocabulary(TiktokenFile(path, config, family), config, family)
+    from noria.tokenizer.sentencepiece_file import SentencePieceFile
+
+    return BareVocabulary(SentencePieceFile(path, config, family), config, family)
+
+
+class Tokenizer:
+    def __init__(self, folder: Path) -> None:
+        path = vocabulary_file(folder)
+        if path is None:
+            raise NoriaError(f"{folder} {NO_VOCABULARY}")
+        config = TokenizerConfig(folder)
+        family = find_family(path, config)
+        self._vocabulary = vocabulary = _read_vocabulary(path, config, family)
+        self.end_tokens = self._token_ids([vocabulary.roles.get("eos_token", ""), *family.ends])
+        self.template: ChatTemplate | ChatFormat | None = ChatTemplate.find(folder, vocabulary.roles)
+        if self.template is None and family.chat:
+            self.template = family.chat(config, vocabulary)
+        self._channel_marks = self.unwritten_tokens(CHANNEL_MARKS)
+
+    def _token_ids(self, names: Sequence[str]) -> list[int]:
+        tokens = (self._vocabulary.token_id(name) for name in names if name and name.isprintable())
+        return [token for token in tokens if token is not None]
+
+    def fewest_tokens(self, text: str, enough: int) -> int:
+        """A lower bound on a text's tokens, found in little memory. Counting stops past `enough`.
+
+        Raises UnicodeError for text that has no UTF-8 form.
+        """
+        count = 0
+        for start in range(0, len(text), PIECE_CHARACTERS):
+            piece = text[start : start + PIECE_CHARACTERS]
+            piece.encode()
+            if len(piece) == PIECE_CHARACTERS:
+                count += len(self.encode(piece, False)) - TOKENS_PER_CUT
+            if count > enough:
+                break
+        return count
+
+    @staticmethod
+    def working_bytes(text: str) -> int:
+        return len(text.encode()) * BYTES_PER_TEXT_BYTE
+
+    def unwritten_tokens(self, names: Sequence[str]) -> list[int]:
+        """The special tokens among these names, which never show in decoded text."""
+        return [token for token in self._token_ids(names) if not self.decode([token, token])]
+
+    def encode(self, prompt: str | Parts, add_start: bool) -> list[int]:
+        """With `add_start`, text gets the model's start tokens, unless it opens with them already."""
+        if isinstance(prompt, str):
+            return self._vocabulary.encode(prompt, add_start)
+        parts = (
+            self._vocabulary.encode_message(part) if isinstance(part, str) else [part] for part in prompt
+        )
+        return [token for part in parts for token in part]
+
+    def decode(self, token_ids: Sequence[int]) -> str:
+        return self._vocabulary.decode(token_ids)
+
+    def detokenizer(self, preceding: Sequence[int]) -> Detokenizer:
+        """For an answer that continues the text of `preceding`."""
+        if len(self._channel_marks) == len(CHANNEL_MARKS):
+            return ChannelDetokenizer(self.decode, preceding, self._channel_marks)
+        return Detokenizer(self.decode, preceding)
