@@ -14,6 +14,7 @@ from mock_hub import MockHub
 from noria import LLM
 from support import NORIA, assert_refused, edit_json, json_from, run_noria, save_model
 from torch_files import save_bin
+from vocabularies import PIECES, sentencepiece_model
 
 RUN = ["run", "org/model", "Hi", "--max-tokens", "4"]
 
@@ -154,6 +155,27 @@ def test_a_model_without_weights_is_refused(hub):
 def test_a_model_without_a_tokenizer_is_refused_before_its_weights(hub):
     (hub.folder / "tokenizer.json").unlink()
     assert_refused(run_noria(*RUN), "no tokenizer.json")
+    assert not shards_sent(hub)
+
+
+def test_a_sentencepiece_file_is_fetched_only_without_tokenizer_json(hub, tmp_path):
+    save_model(hub.folder, vocab_size=PIECES)
+    (hub.folder / "tokenizer.model").write_bytes(sentencepiece_model())
+    json_from(*RUN)
+    assert "tokenizer.model" not in hub.sent
+
+    shutil.rmtree(tmp_path / "home")
+    (hub.folder / "tokenizer.json").unlink()
+    answer = json_from(*RUN)
+    assert answer["text"] == LLM(hub.folder).generate("Hi", max_tokens=4).text
+    shutil.rmtree(tmp_path / "home/hub/models--org--model/.no_exist")
+    assert json_from(*RUN, HF_HUB_OFFLINE=1)["text"] == answer["text"]
+
+
+def test_an_unknown_tokenizer_is_refused_before_the_weights(hub):
+    (hub.folder / "tokenizer.json").rename(hub.folder / "tokenizer.model")
+    edit_json(hub.folder / "tokenizer_config.json", tokenizer_class="OddTokenizer")
+    assert_refused(run_noria(*RUN), "OddTokenizer")
     assert not shards_sent(hub)
 
 
