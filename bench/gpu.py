@@ -9,10 +9,11 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
-from checkpoints import SHAPES, write_safetensors
+from checkpoints import write_safetensors
 from noria import _core
 from noria.sizes import MiB
 from run import NORIA, CaseFailed, run_for_json
+from shapes import SHAPES
 
 PEERS = ["accelerate", "airllm"]
 PASSES = 4

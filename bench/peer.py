@@ -1,6 +1,6 @@
 """Times one peer on one model and prints the result as JSON. It runs in that peer's own environment.
 
-Usage: peer.py llama.cpp|ik_llama.cpp|airllm|accelerate MODEL THREADS PROMPT_TOKENS DECODE_PASSES [DEVICE]
+Usage: peer.py llama.cpp|ik_llama.cpp|airllm|accelerate MODEL THREADS PROMPT_TOKENS PASSES [DEVICE [WARM_UP]]
 """
 
 import ctypes
@@ -89,23 +89,33 @@ def open_with_torch(peer: str, path: str, threads: int, device: str) -> tuple[Fo
     return forward, torch.backends.cpu.get_cpu_capability()
 
 
-def main(peer: str, path: str, threads: int, prompt_tokens: int, passes: int, device: str = "cpu") -> None:
-    prompt = random.Random(0).choices(range(3, 1000), k=max(prompt_tokens, SHORT_PROMPT + passes))
+def main(
+    peer: str,
+    path: str,
+    threads: int,
+    prompt_tokens: int,
+    passes: int,
+    device: str = "cpu",
+    warm_up: str = "0",
+) -> None:
+    first = SHORT_PROMPT + int(warm_up)
+    prompt = random.Random(0).choices(range(3, 1000), k=max(prompt_tokens, first + passes))
     opener = {"llama.cpp": open_llama_cpp, "ik_llama.cpp": open_ik_llama_cpp}.get(peer)
     marks = [time.perf_counter()]
     forward, instructions = opener(path, threads) if opener else open_with_torch(peer, path, threads, device)
     forward(prompt[:SHORT_PROMPT], 0)
     marks.append(time.perf_counter())
-    for position in range(SHORT_PROMPT, SHORT_PROMPT + passes):
-        forward([prompt[position]], position)
-    marks.append(time.perf_counter())
+    for positions in (range(SHORT_PROMPT, first), range(first, first + passes)):
+        for position in positions:
+            forward([prompt[position]], position)
+        marks.append(time.perf_counter())
     forward(prompt[:prompt_tokens], 0)
     marks.append(time.perf_counter())
     result = {
         "instruction_set": instructions,
         "first_token": {"seconds": marks[1] - marks[0]},
-        "decode": {"tokens_per_s": passes / (marks[2] - marks[1])},
-        "prefill": {"tokens_per_s": prompt_tokens / (marks[3] - marks[2])},
+        "decode": {"tokens_per_s": passes / (marks[3] - marks[2])},
+        "prefill": {"tokens_per_s": prompt_tokens / (marks[4] - marks[3])},
     }
     print("\n" + json.dumps(result))
 

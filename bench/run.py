@@ -9,11 +9,14 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from checkpoints import SHAPES, write_gguf, write_safetensors
+from checkpoints import write_safetensors
 from conditions import drop_cached, free_memory
+from gguf_files import write_gguf
 from install import PACKAGES, peer_python
 from noria import _core
+from noria.cli.bench import WARM_UP_PASSES
 from noria.sizes import GiB, parse_size
+from shapes import SHAPES
 
 PROMPT_TOKENS = 256
 NORIA = [sys.executable, "-m", "noria"]
@@ -22,6 +25,7 @@ NORIA = [sys.executable, "-m", "noria"]
 COLUMNS = [
     ("Decode, tokens/s", "decode.tokens_per_s", ".3g"),
     ("of the limit", "decode.share_of_limit", ".0%"),
+    ("Expert hits", "decode.expert_hit_rate", ".0%"),
     ("Prefill, tokens/s", "prefill.tokens_per_s", ".3g"),
     ("of peak", "prefill.share_of_peak_arithmetic", ".0%"),
     ("First token, s", "first_token.seconds", ".3g"),
@@ -46,9 +50,12 @@ def run_for_json(command: Sequence[object], log: Path, seconds: float | None = N
     return json.loads(done.stdout.splitlines()[-1])
 
 
-def command_for(engine: str, work: Path, shape: str, passes: int) -> list[object]:
+def command_for(engine: str, options: argparse.Namespace) -> list[object]:
+    work, passes, shape, config = options.work, options.passes, options.shape, SHAPES[options.shape]
+    if options.layers:
+        shape, config = f"{shape}-{options.layers}-layers", config | {"num_hidden_layers": options.layers}
     models = work / "models"
-    folder = write_safetensors(models / shape, SHAPES[shape])
+    folder = write_safetensors(models / shape, config)
     if engine == "noria":
         return [
             *NORIA,
@@ -62,26 +69,26 @@ def command_for(engine: str, work: Path, shape: str, passes: int) -> list[object
             "--max-tokens",
             passes,
         ]
-    model = folder if engine == "airllm" else write_gguf(models / f"{shape}.gguf", SHAPES[shape])
+    model = folder if engine == "airllm" else write_gguf(models / f"{shape}.gguf", config)
     script = Path(__file__).with_name("peer.py")
     command = [peer_python(engine, work / "peers"), script, engine, model, _core.thread_count()]
     if engine == "airllm" and not (folder / "splitted_model").exists():
         run_for_json([*command, 1, 1], work / "log.txt")  # It first makes its copy, which is not timed.
-    return [*command, PROMPT_TOKENS, passes]
+    # An engine that caches experts is timed once its cache is warm.
+    warm_up = WARM_UP_PASSES if "num_experts" in config and engine != "airllm" else 0
+    return [*command, PROMPT_TOKENS, passes, "cpu", warm_up]
 
 
 def cell(results: list[Any], path: str, style: str) -> str:
     section, key = path.split(".")
-    values = [result[section][key] for result in results if key in result[section]]
+    values = [result[section][key] for result in results if result[section].get(key) is not None]
     if not values:
         return ""
     return f"{statistics.median(values):{style}} ({min(values):{style}} to {max(values):{style}})"
 
 
 def compare_speed(options: argparse.Namespace) -> None:
-    commands = {
-        name: command_for(name, options.work, options.shape, options.passes) for name in options.engines
-    }
+    commands = {name: command_for(name, options) for name in options.engines}
     print("| Free memory | Engine |", " | ".join(heading for heading, _, _ in COLUMNS), "|")
     print("|---|---|" + "--:|" * len(COLUMNS))
     for free in options.free:
@@ -106,6 +113,8 @@ def check_memory(options: argparse.Namespace) -> None:
         (options.shape, [None, GiB, 8 * GiB]),
         ("70b", [None, GiB]),
         ("405b", [None, GiB]),
+        ("235b-a22b", [None, 2 * GiB]),
+        ("deepseek-v3", [None, 2 * GiB]),
     ):
         sparse = shape != options.shape
         folder = write_safetensors(
@@ -134,7 +143,8 @@ def main() -> None:
     parser.add_argument(
         "work", type=Path, help="a folder for models and peers; 8b takes 60 GB with all peers"
     )
-    parser.add_argument("--shape", choices=SHAPES, default="8b", help="which Llama")
+    parser.add_argument("--shape", choices=SHAPES, default="8b", help="which model")
+    parser.add_argument("--layers", type=int, help="fewer than the shape has, to save disk")
     parser.add_argument("--engines", nargs="+", choices=engines, default=engines, help="what to time")
     parser.add_argument("--free", nargs="+", default=["8G", "all"], help="how much memory to leave free")
     parser.add_argument(

@@ -51,6 +51,7 @@ void bind_plan(nb::module_& module) {
            "threads"_a = 0, "context"_a = 0, "pass_rows"_a = 0)
       .def_rw("memory", &Options::memory)
       .def_rw("host_bytes", &Options::host_bytes)
+      .def_rw("family", &Options::family)
       .def_rw("device", &Options::device)
       .def_rw("vram", &Options::vram)
       .def_rw("assume_card", &Options::assume_card);
@@ -76,6 +77,10 @@ void bind_plan(nb::module_& module) {
       .def_ro("workspace_bytes", &Plan::workspace_bytes)
       .def_ro("overhead_bytes", &Plan::overhead_bytes)
       .def_ro("kv_bytes_per_token", &Plan::kv_bytes_per_token)
+      .def_ro("expert_share", &Plan::expert_share)
+      .def_ro("expert_bytes", &Plan::expert_bytes)
+      .def_ro("expert_cache_bytes", &Plan::expert_cache_bytes)
+      .def_ro("vram_expert_bytes", &Plan::vram_expert_bytes)
       .def_ro("device", &Plan::device)
       .def_ro("card", &Plan::card)
       .def_ro("card_is_assumed", &Plan::card_is_assumed)
@@ -88,7 +93,7 @@ void bind_plan(nb::module_& module) {
       .def_ro("notice", &Plan::notice);
 
   module.def("make_plan", &make_plan, "folder"_a, "options"_a);
-  module.def("vocabulary_size", &vocabulary_size, "folder"_a);
+  module.def("vocabulary_size", &vocabulary_size, "folder"_a, "family"_a = "");
   module.def("format_size", &format_size, "bytes"_a);
   module.def("weight_files", &weight_files, "folder"_a);
 }
@@ -107,6 +112,8 @@ void bind_results(nb::module_& module) {
       .def_ro("rows", &PassStats::rows)
       .def_ro("bytes_read", &PassStats::bytes_read)
       .def_ro("bytes_copied", &PassStats::bytes_copied)
+      .def_ro("expert_bytes_used", &PassStats::expert_bytes_used)
+      .def_ro("expert_bytes_missed", &PassStats::expert_bytes_missed)
       .def_ro("bus_seconds", &PassStats::bus_seconds)
       .def_ro("operations", &PassStats::operations)
       .def_ro("seconds", &PassStats::seconds)

@@ -16,7 +16,9 @@ struct PassStats {
   size_t rows = 0;
   size_t bytes_read = 0;
   size_t bytes_copied = 0;  // Of weights, to a card.
-  double operations = 0;    // The multiplications and additions that the model needed.
+  size_t expert_bytes_used = 0;
+  size_t expert_bytes_missed = 0;  // Of those, what the cache lacked.
+  double operations = 0;           // The multiplications and additions that the model needed.
   double seconds = 0;
   double disk_seconds = 0;     // A read was under way.
   double waiting_seconds = 0;  // There was nothing to compute until a read ended.

@@ -34,6 +34,10 @@ struct Options {
 
   // For make_plan: take `vram` as given, even if there is no such card.
   bool assume_card = false;
+
+  // A model_type to run the checkpoint as, whatever its config says: "llama" for a plain Llama by another
+  // name.
+  std::string family{};
 };
 
 // What goes where while one request decodes, early in its context.
@@ -61,13 +65,19 @@ struct Plan {
   size_t overhead_bytes = 0;
   size_t kv_bytes_per_token = 0;
 
+  // For a mixture of experts. The figures for each token suppose that all are chosen equally often.
+  double expert_share = 0;  // What a token uses of them.
+  size_t expert_bytes = 0;
+  size_t expert_cache_bytes = 0;  // Part of `resident_bytes`.
+
   std::string device = "cpu";  // Or "cuda:N", and then the following are set.
   std::string card;
   bool card_is_assumed = false;
   size_t vram_bytes = 0;
   size_t minimum_vram_bytes = 0;
   size_t vram_resident_bytes = 0;
-  size_t vram_kv_bytes = 0;  // KV past this goes to RAM.
+  size_t vram_expert_bytes = 0;  // Part of `vram_resident_bytes`.
+  size_t vram_kv_bytes = 0;      // KV past this goes to RAM.
   size_t bus_bytes_per_token = 0;
   size_t cpu_rows = 0;  // Up to this many rows, the CPU multiplies the weights that are not on the card.
 
@@ -79,7 +89,7 @@ struct Plan {
 Plan make_plan(const std::filesystem::path& folder, const Options& options = {});
 
 // From config.json alone. It lets a caller size a tokenizer's share of the budget.
-size_t vocabulary_size(const std::filesystem::path& folder);
+size_t vocabulary_size(const std::filesystem::path& folder, const std::string& family = "");
 
 // The files that hold a folder's weights, as its index names them, whether or not they exist.
 std::vector<std::string> weight_files(const std::filesystem::path& folder);

@@ -58,6 +58,7 @@ class LLM:
         pass_rows: int | None = None,
         device: str = "auto",
         vram: str | int | None = None,
+        family: str | None = None,
         hf_token: str | None = None,
         on_progress: ProgressListener | None = terminal_status,
         _whole_process: bool = False,
@@ -65,7 +66,7 @@ class LLM:
     ) -> None:
         resident_before = 0 if _whole_process else _core.resident_memory()
         self._defaults = merge_options({}, defaults)
-        settings = EngineSettings(memory, threads, context, pass_rows, device, vram)
+        settings = EngineSettings(memory, threads, context, pass_rows, device, vram, family)
         self.folder: Path = locate(model, settings, hf_token)
         warn_of_slowness(
             self.folder, settings.plan(self.folder)

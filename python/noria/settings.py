@@ -71,6 +71,7 @@ class EngineSettings:
     pass_rows: int | None = None
     device: str = "auto"
     vram: str | int | None = None
+    family: str | None = None
 
     def options(self, folder: Path, measured_host_bytes: int = 0) -> _core.Options:
         counts = {"threads": self.threads, "context": self.context, "pass_rows": self.pass_rows}
@@ -81,7 +82,10 @@ class EngineSettings:
                 if count is not None
             }
         )
-        allowance = INTERPRETER_BYTES + TOKENIZER_BYTES_PER_TOKEN * _core.vocabulary_size(folder)
+        options.family = ascii(self.family or "").strip("'")
+        allowance = INTERPRETER_BYTES + TOKENIZER_BYTES_PER_TOKEN * _core.vocabulary_size(
+            folder, options.family
+        )
         # Coarse steps keep the least budget the same from run to run when the allowance falls short.
         step = 32 * MiB
         options.host_bytes = allowance + max(0, -((allowance - measured_host_bytes) // step)) * step

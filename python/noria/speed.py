@@ -99,12 +99,23 @@ def measure_limits(plan: _core.Plan, folder: Path, seconds: float = 0.2) -> Limi
     return replace(limits, card=ASSUMED_CARD) if plan.card_is_assumed else limits
 
 
-def pass_seconds(plan: _core.Plan, limits: Limits, rows: int) -> dict[str, float]:
-    """What each part of the machine would need for a pass by itself. They overlap, so the longest counts."""
-    on_host = plan.resident_bytes + plan.read_bytes_per_token
-    everywhere = on_host + plan.vram_resident_bytes
+def pass_seconds(
+    plan: _core.Plan, limits: Limits, rows: int, hit_rate: float | None = None
+) -> dict[str, float]:
+    """What each part of the machine would need for a pass by itself. They overlap, so the longest counts.
+
+    Without a measured `hit_rate`, all experts count as chosen equally often.
+    """
+    chosen = 1 - (1 - plan.expert_share) ** rows
+    host_experts = plan.expert_bytes - plan.vram_expert_bytes
+    uncached = host_experts - plan.expert_cache_bytes
+    dense_read = max(0.0, plan.read_bytes_per_token - plan.expert_share * uncached)
+    read = dense_read + chosen * (uncached if hit_rate is None else (1 - hit_rate) * plan.expert_bytes)
+    on_host = plan.resident_bytes - plan.expert_cache_bytes + dense_read + chosen * host_experts
+    on_card = plan.vram_resident_bytes - (1 - chosen) * plan.vram_expert_bytes
+    everywhere = on_host + on_card
     operations = rows * plan.operations_per_token
-    seconds = {"disk": plan.read_bytes_per_token / limits.disk_bytes_per_s}
+    seconds = {"disk": read / limits.disk_bytes_per_s}
     if limits.card is None or rows <= plan.cpu_rows:
         seconds["memory speed"] = on_host / limits.memory_bytes_per_s
         seconds["arithmetic"] = operations * on_host / everywhere / limits.operations_per_s
@@ -112,12 +123,12 @@ def pass_seconds(plan: _core.Plan, limits: Limits, rows: int) -> dict[str, float
         seconds["the bus"] = on_host / limits.card.bus_bytes_per_s
         seconds["arithmetic"] = operations / limits.card.operations_per_s
     if limits.card:
-        seconds["VRAM speed"] = plan.vram_resident_bytes / limits.card.memory_bytes_per_s
+        seconds["VRAM speed"] = on_card / limits.card.memory_bytes_per_s
     return seconds
 
 
-def expected_speed(plan: _core.Plan, limits: Limits) -> Speed:
-    decode, prefill = pass_seconds(plan, limits, 1), pass_seconds(plan, limits, plan.pass_rows)
+def expected_speed(plan: _core.Plan, limits: Limits, hit_rate: float | None = None) -> Speed:
+    decode, prefill = pass_seconds(plan, limits, 1, hit_rate), pass_seconds(plan, limits, plan.pass_rows)
     limit = max(decode, key=decode.__getitem__)
     moving = max(seconds for part, seconds in prefill.items() if part != "arithmetic")
     return Speed(
@@ -126,6 +137,13 @@ def expected_speed(plan: _core.Plan, limits: Limits) -> Speed:
         prefill_tokens_per_s=plan.pass_rows / max(prefill.values()),
         free_rows=int(moving * (limits.card or limits).operations_per_s / plan.operations_per_token),
     )
+
+
+def expert_hit_rate(stats: _core.PassStats, earlier: _core.PassStats | None = None) -> float | None:
+    """The share of the experts' bytes that needed no read, since `earlier`. None if no expert was used."""
+    used = stats.expert_bytes_used - (earlier.expert_bytes_used if earlier else 0)
+    missed = stats.expert_bytes_missed - (earlier.expert_bytes_missed if earlier else 0)
+    return 1 - missed / used if used else None
 
 
 def describe_rate(tokens_per_s: float) -> str:

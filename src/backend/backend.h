@@ -7,15 +7,11 @@
 #include <stdexcept>
 #include <vector>
 
-#include "base/sizes.h"
-#include "formats/format.h"
+#include "backend/kv.h"
+#include "formats/view.h"
 #include "noria/error.h"
 
 namespace noria {
-
-// Zeroed memory that belongs to a back end. Only that back end may read or write through the pointer.
-// It must outlive the operations that use it.
-using Buffer = std::shared_ptr<std::byte>;
 
 // A device has less memory free than it had when the plan was made.
 class DeviceIsFull : public Error {
@@ -23,20 +19,7 @@ class DeviceIsFull : public Error {
   using Error::Error;
 };
 
-// Rows of floats inside a Buffer.
-struct Matrix {
-  float* address = nullptr;
-  size_t rows = 0;
-  size_t columns = 0;
-  size_t stride = 0;
-
-  constexpr float* row(size_t index) const { return address + index * stride; }
-  Matrix row_range(size_t first, size_t count) const { return {row(first), count, columns, stride}; }
-  Matrix column_range(size_t first, size_t count) const { return {address + first, rows, count, stride}; }
-  constexpr explicit operator bool() const { return address != nullptr; }
-};
-
-// Activations in the form that a back end multiplies with weights of one format.
+// Activations in the form that a back end multiplies with weights of one format and layout.
 struct Operand {
   // Tiles of an input-major weight start on multiples of this.
   static constexpr size_t column_unit = 256;
@@ -49,6 +32,11 @@ struct Operand {
   size_t rows = 0;
   size_t columns = 0;
   Format format;
+  Layout layout = Layout::output_major;
+
+  bool suits(const WeightView& weight) const {
+    return address != nullptr && format == weight.format && layout == weight.layout;
+  }
 };
 
 // Some stored rows of a weight. The memory is the back end's to read until it drops `lease`.
@@ -61,44 +49,51 @@ struct Tile {
   size_t first_input() const { return view.layout == Layout::output_major ? 0 : first_row; }
 };
 
+// A small matrix for each head, inside a tile.
+struct HeadWeights {
+  size_t first_row = 0;
+  size_t rows = 0;
+  size_t step = 0;
+  Layout layout = Layout::output_major;
+
+  constexpr WeightView of(size_t head, const WeightView& tile) const {
+    WeightView own = tile.row_range(first_row + head * step, rows);
+    own.layout = layout;
+    return own;
+  }
+};
+
+// A row of a matrix, and what to multiply it by.
+struct Pick {
+  uint32_t row = 0;
+  float factor = 1;
+};
+
 enum class NormKind { rms, layer };
-enum class Activation { silu, gelu, gelu_tanh, relu };
+
+// Which dimensions turn together: i with i + n, or 2i with 2i + 1.
+enum class Pairing { halves, neighbours };
+
+struct Activation {
+  enum class Kind {
+    identity,
+    sigmoid,
+    silu,
+    gelu,
+    gelu_tanh,
+    relu,
+    soft_cap,       // limit * tanh(x / limit)
+    clamped_swish,  // g * sigmoid(slope * g) for g = min(x, limit), and a factor f counts as clamp(f) + 1
+  };
+
+  Kind kind = Kind::silu;
+  float limit = 0;
+  float slope = 0;
+};
 
 // gelu_tanh(x) = x * sigmoid(gelu_slope * (x + gelu_cubic * x^3))
 constexpr float gelu_slope = 2 * std::numbers::sqrt2_v<float> * std::numbers::inv_sqrtpi_v<float>;
 constexpr float gelu_cubic = 0.044715F;
-
-// A page holds, for each KV head, the keys and then the values of `page_slots` tokens.
-struct AttentionShape {
-  static constexpr size_t page_slots = 64;
-  static constexpr size_t largest_head = 256;
-
-  size_t heads = 0;
-  size_t kv_heads = 0;
-  size_t head_size = 0;
-  float scale = 1;
-  Format kv_format;  // BF16 or F16
-
-  size_t slot_bytes() const { return head_size * sizeof(uint16_t); }
-  size_t head_bytes() const { return 2 * page_slots * slot_bytes(); }
-  size_t page_bytes() const { return kv_heads * head_bytes(); }
-};
-
-// A token whose KV lies in `slot` although it stands at `position`: a draft off its tree's first branch.
-struct Displaced {
-  size_t slot = 0;
-  size_t position = 0;
-};
-
-// Rows of a pass that follow each other in one sequence, with that sequence's pages in one layer.
-struct KvRun {
-  size_t first_row = 0;
-  size_t rows = 0;
-  size_t first_position = 0;
-  size_t first_slot = 0;
-  std::span<const Buffer> pages;
-  std::span<const Displaced> displaced;  // Among these rows and their ancestors, by position.
-};
 
 // Seconds of computing, averaged over the back end's threads. A GPU counts the host's waits instead: those
 // for the bus, and those for any kernel as `matmul`.
@@ -145,29 +140,42 @@ class Backend {
   // Moves the given rows, which ascend, to the top.
   virtual void keep_rows(Matrix matrix, std::vector<size_t> rows) = 0;
 
+  // Row i of `output` is the sum, in order, of the i-th equal share of `picks`. A row may replace itself.
+  virtual void mix_rows(Matrix source, std::vector<Pick> picks, Matrix output) = 0;
+
+  virtual void copy_heads(Heads source, Heads destination) = 0;
+
   // An `addend` of one row is added to every row.
   virtual void add(Matrix sum, Matrix addend) = 0;
 
-  // `bias` may be empty.
-  virtual void norm(Matrix input, NormKind kind, float epsilon, Matrix scale, Matrix bias, Matrix output) = 0;
+  // Norms each head by itself. `scale` and `bias` may be empty, and `output` may be `input`.
+  virtual void norm(Heads input, NormKind kind, float epsilon, Matrix scale, Matrix bias, Heads output) = 0;
 
-  // values = activation(values) * factors, or just the activation if `factors` is empty.
-  virtual void activate(Matrix values, Activation activation, Matrix factors) = 0;
+  // output = activation(values) * factors. `factors` may be empty, or one row for all. `output` may be
+  // either.
+  virtual void activate(Matrix values, Activation activation, Matrix factors, Matrix output) = 0;
 
-  // Rotates dimension i of each head with dimension i + n. A row of `angles` is n cosines, then n sines.
-  virtual void rotate(Matrix heads, size_t head_size, Matrix angles) = 0;
+  // Turns the first 2n dimensions of each head. A row of `angles` is n cosines, then n sines.
+  virtual void rotate(Heads heads, Pairing pairing, Matrix angles) = 0;
 
   // `room` holds Operand::bytes. The operand lasts until the next call, and `input` must stay as it is.
-  virtual Operand pack(Matrix input, Format format, const Buffer& room) = 0;
+  virtual Operand pack(Matrix input, const WeightView& weight, const Buffer& room) = 0;
 
   // One tile's share of output = input * weight. An output-major tile fills its own columns, which are all
   // of `output`. Input-major tiles, given in order, add up in it. Products that directly follow each other
   // may run at once, so their outputs must not overlap otherwise.
   virtual void multiply(Operand input, Tile tile, Matrix output) = 0;
 
-  // Stores the rows' keys and values, then attends from each row to its sequence up to its own position.
-  // A row of `qkv` is all queries, all keys, then all values.
-  virtual void attend(const AttentionShape& shape, std::vector<KvRun> runs, Matrix qkv, Matrix output) = 0;
+  // Multiplies each head, which is at most AttentionShape::largest_head wide, with its own weights.
+  virtual void multiply_heads(Heads input, Tile tile, HeadWeights weights, Heads output) = 0;
+
+  // Stores the rows' keys and values, then attends from each row to what it sees of its sequence.
+  virtual void attend(const AttentionShape& shape, std::vector<KvRun> runs, const AttentionInput& input,
+                      Matrix output) = 0;
+
+  // Takes each run's state through its rows. `output` gets what each value head reads from it.
+  virtual void recur(const RecurrentShape& shape, std::vector<KvRun> runs, const RecurrentInput& input,
+                     Matrix output) = 0;
 
   // Moves each token's KV from its slot to its position.
   virtual void settle(const AttentionShape& shape, std::span<const Buffer> pages,

@@ -18,11 +18,11 @@ class SharedBackend final : public Backend {
   SharedBackend& operator=(const SharedBackend&) = delete;
   ~SharedBackend() override { cpu_->abandon(); }
 
-  Operand pack(Matrix input, Format format, const Buffer& room) override {
+  Operand pack(Matrix input, const WeightView& weight, const Buffer& room) override {
     Backend& card = joined();
     input_ = input;
     cpu_input_ = {};
-    return card.pack(input, format, room);
+    return card.pack(input, weight, room);
   }
 
   void multiply(Operand input, Tile tile, Matrix output) override {
@@ -31,7 +31,7 @@ class SharedBackend final : public Backend {
       return card_->multiply(input, std::move(tile), output);
     }
     if (used_floats_ + floats > result_floats) joined();
-    if (cpu_input_.address == nullptr) bring_input(input);
+    if (cpu_input_.address == nullptr) bring_input(input, tile.view);
     const Matrix result{reinterpret_cast<float*>(results_.get()) + used_floats_, output.rows, output.columns,
                         output.columns};
     used_floats_ += floats;
@@ -73,21 +73,36 @@ class SharedBackend final : public Backend {
     joined().keep_rows(matrix, std::move(rows));
   }
   void add(Matrix sum, Matrix addend) override { joined().add(sum, addend); }
-  void rotate(Matrix heads, size_t head_size, Matrix angles) override {
-    joined().rotate(heads, head_size, angles);
+  void copy_heads(Heads source, Heads destination) override { joined().copy_heads(source, destination); }
+  void rotate(Heads heads, Pairing pairing, Matrix angles) override {
+    joined().rotate(heads, pairing, angles);
   }
   void finish() override { joined().finish(); }
 
-  void norm(Matrix input, NormKind kind, float epsilon, Matrix scale, Matrix bias, Matrix output) override {
+  void mix_rows(Matrix source, std::vector<Pick> picks, Matrix output) override {
+    joined().mix_rows(source, std::move(picks), output);
+  }
+
+  void norm(Heads input, NormKind kind, float epsilon, Matrix scale, Matrix bias, Heads output) override {
     joined().norm(input, kind, epsilon, scale, bias, output);
   }
 
-  void activate(Matrix values, Activation activation, Matrix factors) override {
-    joined().activate(values, activation, factors);
+  void activate(Matrix values, Activation activation, Matrix factors, Matrix output) override {
+    joined().activate(values, activation, factors, output);
   }
 
-  void attend(const AttentionShape& shape, std::vector<KvRun> runs, Matrix qkv, Matrix output) override {
-    joined().attend(shape, std::move(runs), qkv, output);
+  void multiply_heads(Heads input, Tile tile, HeadWeights weights, Heads output) override {
+    joined().multiply_heads(input, std::move(tile), weights, output);
+  }
+
+  void attend(const AttentionShape& shape, std::vector<KvRun> runs, const AttentionInput& input,
+              Matrix output) override {
+    joined().attend(shape, std::move(runs), input, output);
+  }
+
+  void recur(const RecurrentShape& shape, std::vector<KvRun> runs, const RecurrentInput& input,
+             Matrix output) override {
+    joined().recur(shape, std::move(runs), input, output);
   }
 
   void settle(const AttentionShape& shape, std::span<const Buffer> pages,
@@ -108,12 +123,12 @@ class SharedBackend final : public Backend {
     bool partial;
   };
 
-  void bring_input(Operand input) {
+  void bring_input(Operand input, const WeightView& weight) {
     if (const size_t bytes = Operand::bytes(input.rows, input.columns); bytes > cpu_room_bytes_) {
       cpu_room_ = cpu_->allocate(bytes);
       cpu_room_bytes_ = bytes;
     }
-    cpu_input_ = cpu_->pack(card_->fetch(input_), input.format, cpu_room_);
+    cpu_input_ = cpu_->pack(card_->fetch(input_), weight, cpu_room_);
     cpu_->finish();  // What was fetched lasts only until the card's next operation.
   }
 

@@ -1,87 +1,67 @@
 #include "checkpoint/catalogue.h"
 
-#include <set>
-
-#include "base/fail.h"
-#include "checkpoint/json.h"
+#include <numeric>
 
 namespace noria {
 namespace {
 
-std::string and_others(size_t count) { return count > 1 ? concat(" and ", count - 1, " more") : ""; }
+Weight plain_weight(const StoredTensor& tensor, Layout layout, size_t rows, size_t columns) {
+  const Format format = Format::named(tensor.type).value_or(Format());
+  return {format, layout, rows, columns, {{tensor.file, tensor.offset, {format.row_bytes(columns)}}}};
+}
 
 }  // namespace
 
-Catalogue Catalogue::open(const std::filesystem::path& folder) {
-  Catalogue catalogue;
-  catalogue.folder_ = folder.string();
-  const auto names = tensor_files(folder);
-  if (names.empty()) {
-    fail(catalogue.folder_, " has no model.safetensors or pytorch_model.bin, and no index of shards");
-  }
-  File::allow_open(names.size());
-  for (const auto& name : names) read_tensors(folder / name, catalogue.unclaimed_);
-  std::set<const File*> seen;
-  for (const auto& [name, tensor] : catalogue.unclaimed_) {
-    if (seen.insert(tensor.file.get()).second) catalogue.files_.push_back(tensor.file);
-  }
-  return catalogue;
+Catalogue::Catalogue(const Config& config) : quantisation_(Quantisation::of(config)), config_(config) {}
+
+bool Catalogue::has(const std::string& name) const {
+  if (stock.is_assumed()) return false;
+  return stock.find(name) != nullptr || (quantisation_ && quantisation_->applies_to(stock, {name}));
 }
 
-Catalogue Catalogue::assume(const Config& config) {
-  const std::string key = config.has("dtype") ? "dtype" : "torch_dtype";
-  const std::map<std::string, Format> types{
-      {"bfloat16", Format::of<Bf16>()}, {"float16", Format::of<F16>()}, {"float32", Format::of<F32>()}};
-  const auto type = types.find(config.text(key, "float32"));
-  if (type == types.end()) config.refuse(key);
-  Catalogue catalogue;
-  catalogue.assumed_ = type->second;
-  return catalogue;
+Weight Catalogue::matrix(const std::string& name, size_t outputs, size_t inputs, Role role, Layout layout) {
+  return claim({name, outputs, inputs}, role, layout);
 }
 
-bool Catalogue::has(const std::string& name) const { return unclaimed_.contains(name); }
-
-Weight Catalogue::matrix(const std::string& name, size_t outputs, size_t inputs, Layout layout) {
-  return claim(name,
-               layout == Layout::output_major ? std::vector{outputs, inputs} : std::vector{inputs, outputs},
-               layout);
-}
-
-Weight Catalogue::vector(const std::string& name, size_t size) {
-  return claim(name, {size}, Layout::output_major);
-}
-
-void Catalogue::skip(const std::string& name) { unclaimed_.erase(name); }
-
-void Catalogue::check_complete() const {
-  if (!missing_.empty()) fail(folder_, " lacks the tensor ", missing_.front(), and_others(missing_.size()));
-  if (unclaimed_.empty()) return;
-  const auto& [name, tensor] = *unclaimed_.begin();
-  fail(tensor.file->name(), " has the tensor ", excerpt(name), and_others(unclaimed_.size()),
-       ", which the model in config.json does not use");
-}
-
-Weight Catalogue::claim(const std::string& name, const std::vector<size_t>& shape, Layout layout) {
-  Weight weight{assumed_.value_or(Format()), layout, shape.size() == 2 ? shape[0] : 1, shape.back(), {}};
-  auto node = unclaimed_.extract(name);
-  if (node.empty()) {
-    if (!assumed_) missing_.push_back(name);
-    weight.extents.push_back({nullptr, 0, weight.format.row_bytes(weight.columns)});
-    return weight;
+std::vector<Weight> Catalogue::stack(const std::string& name, size_t count, size_t outputs, size_t inputs,
+                                     Layout layout) {
+  std::vector<Weight> matrices(count, claim({name, outputs, inputs, count}, Role::ordinary, layout));
+  for (size_t i = 0; i < count; ++i) {
+    for (Extent& extent : matrices[i].extents) extent.offset += i * extent.pitch.bytes(matrices[i].rows);
   }
-  const StoredTensor& tensor = node.mapped();
-  const std::string subject = concat(tensor.file->name(), ": tensor ", name);
-  const auto format = Format::named(tensor.type);
-  if (!format) fail(subject, " has the type ", excerpt(tensor.type), ", which Noria does not implement");
-  if (tensor.shape != shape) {
-    fail(subject, " has the shape ", excerpt(tensor.shape), ", but config.json implies ", excerpt(shape));
+  return matrices;
+}
+
+Weight Catalogue::rows(const std::string& name, size_t count, size_t size) {
+  return plain_weight(take_plain(name, {count, size}, false), Layout::output_major, count, size);
+}
+
+Weight Catalogue::vector(const std::string& name, const Shape& shape) {
+  const size_t size = std::accumulate(shape.begin(), shape.end(), size_t{1}, std::multiplies());
+  return plain_weight(take_plain(name, shape, false), Layout::output_major, 1, size);
+}
+
+Weight Catalogue::claim(const Wanted& wanted, Role role, Layout layout) {
+  const bool may_be_quantised = quantisation_ && (role == Role::ordinary || !stock.is_assumed());
+  if (may_be_quantised && quantisation_->applies_to(stock, wanted)) {
+    // Some methods would transpose such a matrix and some would not, and a square one cannot tell.
+    if (layout == Layout::input_major && stock.find(wanted.name) != nullptr)
+      fail("tensor ", wanted.name, " is quantised and stored inputs first, which Noria does not implement");
+    return quantisation_->take(stock, wanted);
   }
-  weight.format = *format;
-  weight.extents.push_back({tensor.file, tensor.offset, format->row_bytes(weight.columns)});
-  if (tensor.bytes != weight.bytes()) {
-    fail(subject, " has ", tensor.bytes, " bytes, but its shape and type need ", weight.bytes());
-  }
-  return weight;
+  Shape shape{wanted.rows, wanted.columns};
+  if (layout == Layout::input_major) std::swap(shape[0], shape[1]);
+  const StoredTensor tensor = take_plain(wanted.name, wanted.each(shape), role != Role::table);
+  if (tensor.transposed) return plain_weight(tensor, transposed(layout), shape[1], shape[0]);
+  return plain_weight(tensor, layout, shape[0], shape[1]);
+}
+
+StoredTensor Catalogue::take_plain(const std::string& name, const Shape& shape, bool may_be_transposed) {
+  if (!stock.is_assumed()) return stock.take(name, shape, {"BF16", "F16", "F32"}, may_be_transposed);
+  const std::string key = config_.has("dtype") ? "dtype" : "torch_dtype";
+  if (!config_.has(key)) return stock.take(name, shape, {default_type_});
+  const std::string type = config_.choice(key, {"bfloat16", "float16", "float32"});
+  return stock.take(name, shape, {type == "bfloat16" ? "BF16" : type == "float16" ? "F16" : "F32"});
 }
 
 }  // namespace noria

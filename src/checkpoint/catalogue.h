@@ -1,47 +1,48 @@
 #pragma once
 
-#include <filesystem>
-#include <optional>
-#include <string>
-#include <vector>
-
-#include "checkpoint/config.h"
-#include "checkpoint/tensors.h"
-#include "checkpoint/weight.h"
+#include "checkpoint/quantisation.h"
 
 namespace noria {
 
-// A checkpoint's tensors, which a family claims by name and shape.
+// A checkpoint's weights, which a family claims by name and shape, however they are stored.
 class Catalogue {
  public:
-  // Reads the headers in `folder`.
-  static Catalogue open(const std::filesystem::path& folder);
+  // What a matrix is for. Where weights are only assumed, just the ordinary ones count as quantised.
+  enum class Role {
+    ordinary,
+    precise,
+    table,  // It is looked up by rows.
+  };
 
-  // Has whatever is claimed, in the config's data type and in no file. It lets a plan do without the weights.
-  static Catalogue assume(const Config& config);
+  // Its stock is assumed until it is given one.
+  explicit Catalogue(const Config& config);
 
-  // Whether a tensor is stored and not yet claimed.
+  // The type to assume if the config names none.
+  void assume_by_default(const std::string& type) { default_type_ = type; }
+
+  // Whether a matrix is stored, in any form, and not yet claimed.
   bool has(const std::string& name) const;
 
-  Weight matrix(const std::string& name, size_t outputs, size_t inputs, Layout layout = Layout::output_major);
-  Weight vector(const std::string& name, size_t size);
+  Weight matrix(const std::string& name, size_t outputs, size_t inputs, Role role = Role::ordinary,
+                Layout layout = Layout::output_major);
 
-  // Passes over a tensor that plays no part in the result, if it is there.
-  void skip(const std::string& name);
+  // Equal matrices in one tensor. Quantised ones are output-major, whatever the `layout`.
+  std::vector<Weight> stack(const std::string& name, size_t count, size_t outputs, size_t inputs,
+                            Layout layout);
 
-  // Call after the last claim. Fails on tensors that were missing, and on any that nothing claimed.
-  void check_complete() const;
+  // These are never quantised. A vector is a tensor of any shape as a single row.
+  Weight rows(const std::string& name, size_t count, size_t size);
+  Weight vector(const std::string& name, const Shape& shape);
 
-  const std::vector<std::shared_ptr<const File>>& files() const { return files_; }
+  Stock stock;
 
  private:
-  Weight claim(const std::string& name, const std::vector<size_t>& shape, Layout layout);
+  Weight claim(const Wanted& wanted, Role role, Layout layout);
+  StoredTensor take_plain(const std::string& name, const Shape& shape, bool may_be_transposed);
 
-  std::string folder_;
-  Tensors unclaimed_;
-  std::vector<std::shared_ptr<const File>> files_;
-  std::vector<std::string> missing_;
-  std::optional<Format> assumed_;
+  std::unique_ptr<Quantisation> quantisation_;
+  Config config_;
+  std::string default_type_ = "BF16";
 };
 
 }  // namespace noria

@@ -20,6 +20,29 @@ bool Config::has(const std::string& key) const {
   return found != object_->end() && !found->is_null();
 }
 
+bool Config::names(const std::string& key) const { return object_->contains(key); }
+
+bool Config::is_number(const std::string& key) const { return has(key) && value(key).is_number(); }
+
+Config Config::with_defaults(const std::string& defaults) const {
+  auto merged = std::make_shared<Json>(Json::parse(defaults));
+  merged->update(*object_);
+  return {merged, location_};
+}
+
+Config Config::inheriting(const Config& outer, const std::vector<std::string>& keys) const {
+  auto merged = std::make_shared<Json>(*object_);
+  for (const std::string& key : keys) {
+    if (!has(key) && outer.has(key)) (*merged)[key] = outer.value(key);
+  }
+  return {merged, location_};
+}
+
+size_t Config::index(const std::string& key, size_t fallback) const {
+  if (!has(key)) return fallback;
+  return number(key) == 0 ? 0 : count(key);
+}
+
 const Json& Config::value(const std::string& key) const {
   if (!has(key)) fail(location_, key, " is missing");
   return object_->at(key);
@@ -58,6 +81,12 @@ std::string Config::text(const std::string& key, const std::optional<std::string
   return value(key).get<std::string>();
 }
 
+std::string Config::choice(const std::string& key, const std::vector<std::string>& known) const {
+  std::string chosen = text(key, known.front());
+  if (std::find(known.begin(), known.end(), chosen) == known.end()) refuse(key);
+  return chosen;
+}
+
 template <class T, class Check>
 std::vector<T> Config::list(const std::string& key, const Check& check, const std::string& kind) const {
   if (!has(key)) return {};
@@ -68,6 +97,11 @@ std::vector<T> Config::list(const std::string& key, const Check& check, const st
 
 std::vector<double> Config::numbers(const std::string& key) const {
   return list<double>(key, std::mem_fn(&Json::is_number), "numbers");
+}
+
+std::vector<size_t> Config::indices(const std::string& key) const {
+  const auto is_index = [](const Json& item) { return item.is_number_unsigned() && item <= largest_count; };
+  return list<size_t>(key, is_index, "whole numbers");
 }
 
 std::vector<std::string> Config::texts(const std::string& key) const {

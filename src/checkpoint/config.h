@@ -23,6 +23,17 @@ class Config {
 
   bool has(const std::string& key) const;
 
+  // Whether the key is there, even as null.
+  bool names(const std::string& key) const;
+  bool is_number(const std::string& key) const;
+
+  // A copy in which keys that are not there take their values from a JSON object, or from another config.
+  Config with_defaults(const std::string& defaults) const;
+  Config inheriting(const Config& outer, const std::vector<std::string>& keys) const;
+
+  // From 0.
+  size_t index(const std::string& key, size_t fallback) const;
+
   // From 1 to `largest`.
   size_t count(const std::string& key, std::optional<size_t> fallback = {},
                size_t largest = largest_count) const;
@@ -31,8 +42,12 @@ class Config {
   bool flag(const std::string& key, bool fallback) const;
   std::string text(const std::string& key, const std::optional<std::string>& fallback = {}) const;
 
+  // One of the given texts, and the first of them if absent.
+  std::string choice(const std::string& key, const std::vector<std::string>& known) const;
+
   // Empty if absent. A single value counts as a list of one.
   std::vector<double> numbers(const std::string& key) const;
+  std::vector<size_t> indices(const std::string& key) const;
   std::vector<std::string> texts(const std::string& key) const;
 
   // Empty if absent.

@@ -1,40 +1,64 @@
 #include "checkpoint/weight.h"
 
-#include <numeric>
 #include <stdexcept>
 
 namespace noria {
 
 size_t Weight::bytes() const {
   size_t total = 0;
-  for (const Extent& extent : extents) total += extent.bytes(rows);
+  for (const Extent& extent : extents) total += extent.pitch.bytes(rows);
   return total;
 }
 
-size_t Weight::row_unit() const {
-  size_t unit = 1;
-  for (const Extent& extent : extents) unit = std::lcm(unit, extent.rows_per_stride);
-  return unit;
+WeightView Weight::view() const {
+  WeightView shape{format, layout, rows, columns, scales};
+  for (size_t plane = 0; plane < extents.size(); ++plane) shape.planes.at(plane).pitch = extents[plane].pitch;
+  return shape;
 }
 
 Weight Weight::row_range(size_t first, size_t count) const {
-  if (first % row_unit() != 0 || first + count > rows) throw std::logic_error("bad range of a weight's rows");
+  if (first + count > rows) throw std::logic_error("bad range of a weight's rows");
   Weight range = *this;
   range.rows = count;
-  for (Extent& extent : range.extents) extent.offset += extent.bytes(first);
+  for (Extent& extent : range.extents) {
+    extent.offset += extent.pitch.offset_of(first);
+    extent.pitch = extent.pitch.from(first);
+  }
   return range;
 }
 
+size_t Weight::room() const {
+  size_t total = 0;
+  for (const Extent& extent : extents) total += File::room_for(extent.pitch.bytes(rows));
+  return total;
+}
+
+WeightView Weight::stream(std::byte* destination) const {
+  WeightView loaded = view();
+  for (size_t plane = 0; plane < extents.size(); ++plane) {
+    const size_t bytes = loaded.plane_bytes(plane);
+    loaded.planes[plane].start = extents[plane].file->stream(extents[plane].offset, bytes, destination);
+    destination += File::room_for(bytes);
+  }
+  return loaded;
+}
+
 void Weight::expect_row(size_t row) const {
-  const Extent& plane = extents.front();
-  plane.file->expect(plane.offset + plane.bytes(row), plane.stride);
+  for (const auto& [file, offset, pitch] : extents) file->expect(offset + pitch.offset_of(row), pitch.stride);
 }
 
 void Weight::read_row(size_t row, std::span<float> values) const {
-  const Extent& plane = extents.front();
-  std::vector<std::byte> stored(plane.stride);
-  plane.file->read(plane.offset + plane.bytes(row), stored.size(), stored.data());
-  format.decode(stored.data(), columns, values.data());
+  const Weight one = row_range(row, 1);
+  WeightView loaded = one.view();
+  std::vector<std::byte> stored(one.bytes());
+  std::byte* next = stored.data();
+  for (size_t plane = 0; plane < extents.size(); ++plane) {
+    const auto& [file, offset, pitch] = one.extents[plane];
+    file->read(offset, pitch.stride, next);
+    loaded.planes[plane].start = next;
+    next += pitch.stride;
+  }
+  loaded.decode_row(0, values.data());
 }
 
 }  // namespace noria

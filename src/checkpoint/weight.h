@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "base/file.h"
-#include "formats/format.h"
+#include "formats/view.h"
 
 namespace noria {
 
@@ -13,10 +13,7 @@ namespace noria {
 struct Extent {
   std::shared_ptr<const File> file;  // Empty when only the config is known.
   size_t offset = 0;
-  size_t stride = 0;           // The bytes that serve one group of rows.
-  size_t rows_per_stride = 1;  // More than 1 where rows share their scales.
-
-  size_t bytes(size_t rows) const { return divide_up(rows, rows_per_stride) * stride; }
+  Pitch pitch;
 };
 
 // A matrix as it is stored. It says where the bytes are, and holds none of them.
@@ -26,18 +23,22 @@ struct Weight {
   size_t rows = 0;
   size_t columns = 0;
   std::vector<Extent> extents;
+  Scales scales{};
+  bool whole = false;  // It is never cut into tiles.
 
-  size_t outputs() const { return view().outputs(); }
-  size_t inputs() const { return view().inputs(); }
+  size_t outputs() const { return layout == Layout::output_major ? rows : columns; }
+  size_t inputs() const { return layout == Layout::output_major ? columns : rows; }
   size_t parameters() const { return rows * columns; }
   size_t bytes() const;
 
-  // The shape alone, with no planes.
-  WeightView view() const { return {format, layout, rows, columns, {}}; }
+  // With no addresses.
+  WeightView view() const;
 
-  // Row ranges start on multiples of this.
-  size_t row_unit() const;
   Weight row_range(size_t first, size_t count) const;
+
+  // Reads all planes past the page cache, into `room()` bytes that are aligned to a block.
+  size_t room() const;
+  WeightView stream(std::byte* destination) const;
 
   // Reads and decodes single rows, through the page cache. `expect_row` starts a read early.
   void expect_row(size_t row) const;

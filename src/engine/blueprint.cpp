@@ -1,13 +1,13 @@
 #include "engine/blueprint.h"
 
 #include <algorithm>
-#include <map>
 
 #include "backend/cpu/cpu_backend.h"
 #include "backend/shared_backend.h"
 #include "base/os.h"
-#include "model/decoder.h"
-#include "model/family.h"
+#include "memory/kv_cache.h"
+#include "model/vectors.h"
+#include "model/workspace.h"
 #include "noria/machine.h"
 
 namespace noria {
@@ -18,7 +18,7 @@ constexpr size_t least_context = 256;
 
 // Noria's own code, its reading threads, small allocations, and what it keeps about each tile and each row.
 constexpr size_t library_bytes = 6 * MiB;
-constexpr size_t tile_record_bytes = 768;
+constexpr size_t tile_record_bytes = 1280;
 constexpr size_t row_record_bytes = 2 * KiB;
 
 Options with_defaults(Options options) {
@@ -29,27 +29,34 @@ Options with_defaults(Options options) {
 
 Catalogue find_weights(const std::filesystem::path& folder, const Config& config,
                        Blueprint::Weights weights) {
-  check_supported(config);
+  Catalogue catalogue(config);
   if (weights == Blueprint::Weights::optional) {
     const auto files = tensor_files(folder);
     const auto exists = [&](const std::string& name) { return std::filesystem::exists(folder / name); };
-    if (files.empty() || !std::all_of(files.begin(), files.end(), exists)) return Catalogue::assume(config);
+    if (files.empty() || !std::all_of(files.begin(), files.end(), exists)) return catalogue;
   }
-  return Catalogue::open(folder);
+  catalogue.stock = Stock(folder);
+  return catalogue;
 }
 
-Needs needs_of(const Architecture& model, const Tiling& tiling, const Options& options,
+Both<Tiling> tile(const Architecture& model, bool for_card) {
+  const size_t bytes = for_card ? Tiling::gpu_tile_bytes : Tiling::cpu_tile_bytes;
+  return {Tiling(model.matrices.dense, bytes), Tiling(model.matrices.experts, bytes, true)};
+}
+
+Needs needs_of(const Architecture& model, const Both<Tiling>& tilings, const Options& options,
                const DeviceChoice& device) {
   Needs needs{
       .fixed_bytes = options.host_bytes + library_bytes + options.threads * cpu::thread_bytes +
-                     tiling.tiles().size() * tile_record_bytes + Sampler::scratch_bytes(model.vocabulary) +
+                     (tilings.dense.tiles().size() + tilings.experts.tiles().size()) * tile_record_bytes +
+                     Sampler::scratch_bytes(model.vocabulary) +
                      (device.driver_is_loaded ? cuda::host_library_bytes : 0),
       .row_bytes = row_record_bytes,
       .request_bytes = model.vocabulary * sizeof(float),
       .kv_layers = model.kv_layers(),
   };
   if (!device.gpu) {
-    needs.fixed_bytes += Decoder::vector_bytes(model) + Workspace::fixed_bytes(model);
+    needs.fixed_bytes += Vectors::bytes(model) + Workspace::fixed_bytes(model);
     needs.row_bytes += Workspace::row_bytes(model);
     return needs;
   }
@@ -67,19 +74,24 @@ size_t needed_context(const Architecture& model, const Options& options) {
 }
 
 DeviceChoice choose_device(const Architecture& model, const Options& options) {
+  if (!card_index(options.device)) return {};
   // A CPU's workspace is larger than all that the host keeps for a card, apart from the shared rows.
-  const Tiling tiling(model.matrices, Tiling::gpu_tile_bytes);
-  const Budget budget(options.memory, needs_of(model, tiling, options, {std::nullopt, "", true}), tiling);
+  const Both<Tiling> tilings = tile(model, true);
+  const Budget budget(options.memory, needs_of(model, tilings, options, {std::nullopt, "", true}), tilings);
   const size_t least = budget.least_for(needed_context(model, options)) +
                        most_shared_rows * Workspace::row_bytes(model) + 32 * MiB;
-  return choose_device(options, model, tiling, options.memory >= least);
+  return choose_device(options, model, tilings, options.memory >= least);
 }
 
-std::string main_format(const Architecture& model) {
-  std::map<std::string_view, size_t> bytes;
-  for (const Weight& matrix : model.matrices) bytes[matrix.format.name()] += matrix.bytes();
-  const auto fewer = [](const auto& a, const auto& b) { return a.second < b.second; };
-  return std::string(std::max_element(bytes.begin(), bytes.end(), fewer)->first);
+size_t operations_of(const std::vector<Weight>& matrices) {
+  size_t operations = 0;
+  for (const Weight& matrix : matrices) operations += 2 * matrix.parameters();
+  return operations;
+}
+
+size_t attention_bytes_per_token(const std::vector<KvShape>& layers) {
+  constexpr size_t slots = AttentionShape::page_slots;
+  return (KvCache::bytes(layers, 2 * slots, 2 * slots) - KvCache::bytes(layers, slots, slots)) / slots;
 }
 
 }  // namespace
@@ -87,17 +99,23 @@ std::string main_format(const Architecture& model) {
 Blueprint::Blueprint(const std::filesystem::path& folder, const Options& wanted, Weights weights)
     : options(with_defaults(wanted)),
       config(Config::read(folder / "config.json")),
-      catalogue(find_weights(folder, config, weights)),
-      model(describe(config, catalogue, options.context)),
+      family(config, options.family),
+      catalogue(find_weights(folder, family.config(), weights)),
+      model(family.describe(catalogue, options.context)),
       generation(folder, config),
       device(choose_device(model, options)),
-      tiling(model.matrices, device.gpu ? Tiling::gpu_tile_bytes : Tiling::cpu_tile_bytes),
-      budget(options.memory, needs_of(model, tiling, options, device), tiling),
+      tilings(tile(model, device.gpu.has_value())),
+      budget(options.memory, needs_of(model, tilings, options, device), tilings),
       plan(summarise()) {}
 
-Placement Blueprint::place(size_t held, size_t rows, size_t on_card, size_t cap) const {
-  Placement placement = budget.place(std::min(budget.tile_room(held, rows), cap));
-  if (device.gpu) placement.device_segments = device.gpu->budget.segments(held, on_card, rows);
+Both<Placement> Blueprint::place(size_t held, size_t rows, size_t on_card, size_t cap,
+                                 size_t most_segments) const {
+  Both<Placement> placement = budget.place(std::min(budget.tile_room(held, rows), cap));
+  if (!device.gpu) return placement;
+  const DeviceBudget& card = device.gpu->budget;
+  const Both<size_t> segments = card.split(std::min(card.segments(held, on_card, rows), most_segments));
+  placement.dense.device_segments = segments.dense;
+  placement.experts.device_segments = segments.experts;
   return placement;
 }
 
@@ -111,21 +129,25 @@ Plan Blueprint::summarise() const {
   }
   const size_t held = budget.request_bytes(1);
   const size_t workspace = Budget::row_step * budget.needs().row_bytes;
-  const Placement placement = place(held, Budget::row_step);
-  const Tiling::Tiers tiers = tiling.tiers(placement);
-  const size_t all_resident = budget.needs().fixed_bytes + workspace + budget.place(SIZE_MAX).host_room() +
+  const Both<Placement> placement = place(held, Budget::row_step);
+  const Tiling::Tiers dense = tilings.dense.tiers(placement.dense);
+  const Tiling::Tiers experts = tilings.experts.tiers(placement.experts);
+  // What a token takes of the experts, if all are chosen equally often.
+  const auto share_of = [&](size_t amount) {
+    return static_cast<size_t>(model.expert_share() * static_cast<double>(amount));
+  };
+  const size_t all_resident = budget.needs().fixed_bytes + workspace + host_room(budget.place(SIZE_MAX)) +
                               budget.request_bytes(context);
   const size_t pass_rows = budget.pass_rows(held);
-  size_t operations = 0;
-  for (const Weight& matrix : model.matrices) operations += 2 * matrix.parameters();
   Plan summary{
       .family = model.family,
-      .format = main_format(model),
+      .format = std::string(model.main_format().name()),
       .layers = model.layers.size(),
       .vocabulary = model.vocabulary,
       .parameters = model.parameters(),
       .weight_bytes = model.weight_bytes(),
-      .operations_per_token = operations,
+      .operations_per_token =
+          operations_of(model.matrices.dense) + share_of(operations_of(model.matrices.experts)),
       .memory_bytes = budget.bytes(),
       .minimum_memory_bytes = least,
       .all_resident_memory_bytes = round_up(all_resident, MiB),
@@ -133,12 +155,15 @@ Plan Blueprint::summarise() const {
       .context = std::min(model.context, budget.most_tokens()),
       .model_context = model.context,
       .pass_rows = options.pass_rows > 0 ? std::min(options.pass_rows, pass_rows) : pass_rows,
-      .resident_bytes = tiers.resident,
-      .read_bytes_per_token = tiers.disk,
-      .ring_bytes = placement.ring_room,
+      .resident_bytes = dense.resident + experts.resident,
+      .read_bytes_per_token = dense.disk + share_of(experts.disk),
+      .ring_bytes = placement.dense.ring_room + placement.experts.ring_room,
       .workspace_bytes = workspace,
       .overhead_bytes = budget.needs().fixed_bytes,
-      .kv_bytes_per_token = KvCache::bytes(budget.needs().kv_layers, 1) / AttentionShape::page_slots,
+      .kv_bytes_per_token = attention_bytes_per_token(budget.needs().kv_layers),
+      .expert_share = model.expert_share(),
+      .expert_bytes = experts.device + experts.resident + experts.disk,
+      .expert_cache_bytes = experts.resident,
       .card = {},
       .notice = device.notice,
   };
@@ -148,9 +173,11 @@ Plan Blueprint::summarise() const {
     summary.card_is_assumed = gpu->assumed;
     summary.vram_bytes = gpu->budget.bytes();
     summary.minimum_vram_bytes = gpu->least_bytes();
-    summary.vram_resident_bytes = tiers.device;
+    summary.vram_resident_bytes = dense.device + experts.device;
+    summary.vram_expert_bytes = experts.device;
     summary.vram_kv_bytes = gpu->budget.page_room();
-    summary.bus_bytes_per_token = gpu->cpu_rows > 0 ? 0 : tiers.resident + tiers.disk;
+    summary.bus_bytes_per_token =
+        gpu->cpu_rows > 0 ? 0 : dense.resident + dense.disk + share_of(experts.resident + experts.disk);
     summary.cpu_rows = gpu->cpu_rows;
   }
   return summary;
@@ -160,10 +187,10 @@ Plan make_plan(const std::filesystem::path& folder, const Options& options) {
   return Blueprint(folder, options, Blueprint::Weights::optional).plan;
 }
 
-size_t vocabulary_size(const std::filesystem::path& folder) {
-  const Config config = Config::read(folder / "config.json");
-  Catalogue catalogue = Catalogue::assume(config);
-  return describe(config, catalogue, 0).vocabulary;
+size_t vocabulary_size(const std::filesystem::path& folder, const std::string& declared_family) {
+  const Family family(Config::read(folder / "config.json"), declared_family);
+  Catalogue catalogue(family.config());
+  return family.describe(catalogue, 0).vocabulary;
 }
 
 std::vector<std::string> weight_files(const std::filesystem::path& folder) { return tensor_files(folder); }

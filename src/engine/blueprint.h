@@ -6,7 +6,7 @@
 #include "engine/device.h"
 #include "engine/generation_config.h"
 #include "memory/budget.h"
-#include "model/architecture.h"
+#include "model/family.h"
 #include "noria/plan.h"
 
 namespace noria {
@@ -19,16 +19,19 @@ struct Blueprint {
   Blueprint(const std::filesystem::path& folder, const Options& wanted, Weights weights);
 
   // Where tiles go in a pass of `rows`, while requests hold `held` bytes, of which the card holds
-  // `on_card` already, and tiles may take at most `cap` of the host's memory.
-  Placement place(size_t held, size_t rows, size_t on_card = 0, size_t cap = SIZE_MAX) const;
+  // `on_card` already, and tiles may take at most `cap` of the host's memory and `most_segments` of the
+  // card's.
+  Both<Placement> place(size_t held, size_t rows, size_t on_card = 0, size_t cap = SIZE_MAX,
+                        size_t most_segments = SIZE_MAX) const;
 
   Options options;  // With memory and threads filled in.
   Config config;
+  Family family;
   Catalogue catalogue;
   Architecture model;
   GenerationConfig generation;
   DeviceChoice device;
-  Tiling tiling;
+  Both<Tiling> tilings;
   Budget budget;
   Plan plan;
 

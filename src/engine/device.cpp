@@ -6,7 +6,8 @@
 
 #include "backend/cpu/cpu_backend.h"
 #include "backend/shared_backend.h"
-#include "model/decoder.h"
+#include "model/vectors.h"
+#include "model/workspace.h"
 #include "noria/machine.h"
 
 namespace noria {
@@ -16,21 +17,28 @@ namespace {
 constexpr size_t assumed_multiprocessors = 48;
 
 Gpu divide(const cuda::Card& card, size_t bytes, size_t host_bytes, const Architecture& model,
-           const Tiling& tiling) {
-  cuda::Sizes sizes{.tile_bytes = tiling.largest_room()};
-  for (const Tiling::Entry& tile : tiling.tiles())
-    sizes.tile_values = std::max(sizes.tile_values, tile.part.parameters());
-  for (const Layer& layer : model.layers) {
-    sizes.page_bytes = std::max(sizes.page_bytes, layer.attention.page_bytes());
-    sizes.heads = std::max(sizes.heads, layer.attention.heads);
+           const Both<Tiling>& tilings) {
+  cuda::Sizes sizes;
+  for (const Tiling* tiling : {&tilings.dense, &tilings.experts}) {
+    sizes.tile_bytes = std::max(sizes.tile_bytes, tiling->largest_room());
+    for (const Tiling::Entry& tile : tiling->tiles())
+      sizes.tile_values = std::max(sizes.tile_values, tile.part.parameters());
   }
+  for (const KvShape& layer : model.kv_layers()) {
+    sizes.page_bytes =
+        std::max(sizes.page_bytes, std::visit([](const auto& shape) { return shape.page_bytes(); }, layer));
+    if (const auto* shape = std::get_if<AttentionShape>(&layer))
+      sizes.heads = std::max(sizes.heads, shape->heads);
+  }
+  sizes.page_bytes = round_up(sizes.page_bytes, 256);
   // The card keeps page tables for whatever is pinned: 8 bytes for 4 KiB.
   const size_t context =
-      cuda::context_bytes(card.multiprocessors) + std::min(host_bytes, tiling.total_room()) / 512;
+      cuda::context_bytes(card.multiprocessors) +
+      std::min(host_bytes, tilings.dense.total_room() + tilings.experts.total_room()) / 512;
   const size_t fixed = context + sizes.scratch_bytes() + shared_result_bytes +
-                       round_up(Decoder::vector_bytes(model), cuda::granule) + Workspace::fixed_bytes(model) +
+                       round_up(Vectors::bytes(model), cuda::granule) + Workspace::fixed_bytes(model) +
                        Workspace::buffers * cuda::granule;
-  const DeviceBudget budget(bytes, fixed, Workspace::row_bytes(model), sizes.slab_bytes(), tiling);
+  const DeviceBudget budget(bytes, fixed, Workspace::row_bytes(model), sizes.slab_bytes(), tilings);
   sizes.total = minus_or_zero(bytes, context);
   sizes.page_room = budget.page_room();
   return {card, sizes, budget};
@@ -66,7 +74,7 @@ std::optional<int> card_index(const std::string& device) {
   return index;
 }
 
-DeviceChoice choose_device(const Options& options, const Architecture& model, const Tiling& tiling,
+DeviceChoice choose_device(const Options& options, const Architecture& model, const Both<Tiling>& tilings,
                            bool host_has_room) {
   const bool automatic = options.device == "auto";
   const auto index = card_index(options.device);
@@ -84,7 +92,7 @@ DeviceChoice choose_device(const Options& options, const Architecture& model, co
       cuda::Card{.index = *index, .name = "an assumed card", .multiprocessors = assumed_multiprocessors});
   const size_t free = DeviceBudget::default_for(card.free_bytes);
   const bool given = options.vram > 0 && (options.assume_card || options.vram <= free);
-  Gpu gpu = divide(card, given ? options.vram : free, options.memory, model, tiling);
+  Gpu gpu = divide(card, given ? options.vram : free, options.memory, model, tilings);
   gpu.assumed = assumed;
   if (gpu.budget.bytes() < gpu.least_bytes()) {
     const std::string problem =
@@ -94,7 +102,7 @@ DeviceChoice choose_device(const Options& options, const Architecture& model, co
     if (given || !automatic) fail(problem);
     return {std::nullopt, problem, true};
   }
-  if (automatic) gpu.cpu_rows = measure_cpu_rows(card, model.matrices.front().format, options.threads);
+  if (automatic) gpu.cpu_rows = measure_cpu_rows(card, model.main_format(), options.threads);
   return {gpu, "", true};
 }
 

@@ -33,7 +33,7 @@ struct DeviceChoice {
 std::optional<int> card_index(const std::string& device);
 
 // `host_has_room` says whether the memory budget can hold CUDA's libraries. If not, "auto" loads none.
-DeviceChoice choose_device(const Options& options, const Architecture& model, const Tiling& tiling,
+DeviceChoice choose_device(const Options& options, const Architecture& model, const Both<Tiling>& tilings,
                            bool host_has_room);
 
 std::unique_ptr<Backend> make_backend(const DeviceChoice& choice, unsigned threads, Heartbeat& heartbeat);

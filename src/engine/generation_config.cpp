@@ -50,6 +50,7 @@ GenerationConfig::GenerationConfig(const std::filesystem::path& folder, const Co
   const Config config = own_file ? Config::read(path) : model_config;
   for (const auto& [key, harmless] : missing_settings) config.require_default(key, harmless);
   add_end_tokens(model_config, end_tokens_);
+  add_end_tokens(model_config.object("text_config"), end_tokens_);
   add_end_tokens(config, end_tokens_);
 
   samples_ = config.flag("do_sample", false);

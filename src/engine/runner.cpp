@@ -8,8 +8,10 @@ namespace {
 constexpr double valve_period_seconds = 0.25;
 
 void add_difference(PassStats& total, const PassStats& before, const PassStats& after) {
-  total.bytes_read += after.bytes_read - before.bytes_read;
-  total.bytes_copied += after.bytes_copied - before.bytes_copied;
+  for (const auto field : {&PassStats::bytes_read, &PassStats::bytes_copied, &PassStats::expert_bytes_used,
+                           &PassStats::expert_bytes_missed}) {
+    total.*field += after.*field - before.*field;
+  }
   for (const auto field : {&PassStats::operations, &PassStats::seconds, &PassStats::disk_seconds,
                            &PassStats::waiting_seconds, &PassStats::bus_seconds, &PassStats::matmul_seconds,
                            &PassStats::attention_seconds, &PassStats::other_seconds}) {
@@ -22,8 +24,8 @@ void add_difference(PassStats& total, const PassStats& before, const PassStats& 
 Runner::Runner(const Blueprint& blueprint)
     : blueprint_(blueprint),
       backend_(make_backend(blueprint.device, blueprint.options.threads, heartbeat_)),
-      store_(blueprint.tiling, *backend_, heartbeat_),
-      decoder_(blueprint.model, blueprint.tiling, store_, *backend_) {
+      store_(blueprint.tilings, *backend_, heartbeat_),
+      decoder_(blueprint.model, store_, *backend_) {
   heartbeat_.listen([this] { report(false); });
 }
 
@@ -56,31 +58,31 @@ void Runner::run(const Schedule& schedule) {
 
 void Runner::fit(size_t rows, size_t held_bytes) {
   const auto place = [&](size_t workspace_rows, size_t cap) {
-    return blueprint_.place(held_bytes, workspace_rows, backend_->device_page_bytes(), cap);
+    return blueprint_.place(held_bytes, workspace_rows, backend_->device_page_bytes(), cap, most_segments_);
   };
   rows = round_up(rows, Budget::row_step);
   // A workspace that is larger than needed stays if it costs no weights.
-  const bool uncapped = valve_.cap() >= store_.placement().host_room() + Mapping::huge_page;
+  const bool uncapped = valve_.cap() >= host_room(store_.placement()) + Mapping::huge_page;
   if (workspace_.rows > rows && uncapped && workspace_.rows <= blueprint_.budget.pass_rows(held_bytes) &&
       place(workspace_.rows, SIZE_MAX) == place(rows, SIZE_MAX)) {
     rows = workspace_.rows;
   }
   if (now() >= valve_due_) {
     valve_due_ = now() + valve_period_seconds;
-    valve_.update(os::available_memory(), store_.placement().host_room() - store_.unfilled_room(),
-                  place(rows, SIZE_MAX).host_room());
+    valve_.update(os::available_memory(), store_.filled_room(), host_room(place(rows, SIZE_MAX)));
   }
   // What shrinks goes first.
   if (rows != workspace_.rows) workspace_ = Workspace();
-  for (Placement placement = place(rows, valve_.cap());;) {
-    placement.device_segments = std::min(placement.device_segments, most_segments_);
+  while (true) {
+    const Both<Placement> placement = place(rows, valve_.cap());
+    const size_t segments = placement.dense.device_segments + placement.experts.device_segments;
     try {
       store_.place(placement);
       if (rows != workspace_.rows) workspace_ = Workspace(blueprint_.model, *backend_, rows);
       return;
     } catch (const DeviceIsFull&) {
-      if (placement.device_segments == 0) throw;
-      most_segments_ = placement.device_segments * 7 / 8;
+      if (segments == 0) throw;
+      most_segments_ = segments * 7 / 8;
     }
   }
 }
@@ -116,19 +118,22 @@ void Runner::forward(const Schedule& schedule) {
     }
   });
   report(true);
-  for (const auto& file : blueprint_.catalogue.files()) file->check_unchanged();
+  for (const auto& file : blueprint_.catalogue.stock.files()) file->check_unchanged();
   for (const size_t row : last_rows) layout.commit(row);
 }
 
 PassStats Runner::counters() const {
   const Reader::Totals reads = store_.read_totals();
   const BusyTime busy = backend_->busy_time();
+  const Both<TileQueue::Totals> tiles = store_.totals();
   return {.bytes_read = reads.bytes,
           .bytes_copied = busy.bytes_copied,
+          .expert_bytes_used = tiles.experts.announced_bytes,
+          .expert_bytes_missed = tiles.experts.missed_bytes,
           .operations = decoder_.operations(),
           .seconds = now(),
           .disk_seconds = reads.busy_seconds,
-          .waiting_seconds = store_.waiting_seconds(),
+          .waiting_seconds = tiles.dense.waiting_seconds + tiles.experts.waiting_seconds,
           .bus_seconds = busy.bus,
           .matmul_seconds = busy.matmul,
           .attention_seconds = busy.attention,

@@ -11,10 +11,13 @@ void Scheduler::remove(const Job& job) {
 }
 
 size_t Scheduler::shrink_to(size_t room) {
+  const auto held_by = [&](const Job* job) {
+    return budget_.request_bytes(job->tokens.size(), job->unprocessed());
+  };
   size_t held = 0;
-  for (const Job* job : running_) held += budget_.request_bytes(job->tokens.size());
+  for (const Job* job : running_) held += held_by(job);
   for (; held > room; running_.pop_back()) {
-    held -= budget_.request_bytes(running_.back()->tokens.size());
+    held -= held_by(running_.back());
     running_.back()->release_memory();
     waiting_.push_front(running_.back());
   }

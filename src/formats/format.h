@@ -9,11 +9,19 @@
 #include "formats/bf16.h"
 #include "formats/f16.h"
 #include "formats/f32.h"
+#include "formats/fp8.h"
+#include "formats/mxfp4.h"
 
 namespace noria {
 
 // Every weight format. Nothing else lists them.
-using Formats = std::tuple<Bf16, F16, F32>;
+using Formats = std::tuple<Bf16, F16, F32, Fp8, Mxfp4>;
+
+// One whose values stand alone, with no scales.
+template <class Stored>
+concept PlainFormat = requires {
+  Stored::encode(0.0F);
+};
 
 // One of `Formats`, chosen at run time.
 class Format {
@@ -57,13 +65,37 @@ class Format {
     return visit([](auto format) { return format.name; });
   }
 
-  constexpr size_t row_bytes(size_t columns) const {
-    return columns * visit([](auto format) { return format.value_bytes; });
+  constexpr bool is_plain() const {
+    return visit([](auto format) { return PlainFormat<decltype(format)>; });
   }
 
-  void decode(const std::byte* row, size_t columns, float* values) const {
-    visit([&](auto format) {
-      for (size_t i = 0; i < columns; ++i) values[i] = format.decode(row + i * format.value_bytes);
+  // The nearest value that a plain format holds. Others leave it as it is.
+  float rounded(float value) const {
+    return visit([&](auto format) {
+      if constexpr (PlainFormat<decltype(format)>) {
+        const auto stored = format.encode(value);
+        return format.decode(reinterpret_cast<const std::byte*>(&stored));
+      }
+      return value;
+    });
+  }
+
+  // A row's length is a multiple of this.
+  constexpr size_t column_unit() const {
+    return visit([](auto format) -> size_t {
+      if constexpr (BlockFormat<decltype(format)>) return format.block_values;
+      return 1;
+    });
+  }
+
+  // The bytes of a row's values, which are plane 0.
+  constexpr size_t row_bytes(size_t columns) const {
+    return visit([&](auto format) {
+      if constexpr (BlockFormat<decltype(format)>) {
+        return columns / format.block_values * format.block_bytes[0];
+      } else {
+        return columns * format.value_bytes;
+      }
     });
   }
 
@@ -73,27 +105,6 @@ class Format {
   explicit constexpr Format(size_t index) : index_(index) {}
 
   size_t index_ = 0;
-};
-
-// Which axis of a matrix its stored rows run along.
-enum class Layout {
-  output_major,  // [outputs, inputs], as most checkpoints store it
-  input_major,   // [inputs, outputs]: GPT-2, and the transposed product of any matrix
-};
-
-// Stored rows of a weight, in memory. Plane 0 holds the values; the others hold scales and the like.
-struct WeightView {
-  static constexpr size_t most_planes = 4;
-
-  Format format;
-  Layout layout = Layout::output_major;
-  size_t rows = 0;
-  size_t columns = 0;
-  std::array<const std::byte*, most_planes> planes{};
-
-  size_t plane_bytes(size_t plane) const { return plane == 0 ? rows * format.row_bytes(columns) : 0; }
-  size_t outputs() const { return layout == Layout::output_major ? rows : columns; }
-  size_t inputs() const { return layout == Layout::output_major ? columns : rows; }
 };
 
 }  // namespace noria

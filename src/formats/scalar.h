@@ -12,6 +12,20 @@
 #define NORIA_SHARED
 #endif
 
+// Arrays stay in registers only if the loops over them are unrolled. The CPU's compilers do better to
+// vectorise a loop over the values of a run.
+#if defined(__CUDACC__)
+#if defined(__CUDA_ARCH__)
+#define NORIA_UNROLL _Pragma("unroll")
+#else
+#define NORIA_UNROLL
+#endif
+#define NORIA_UNROLL_RUN NORIA_UNROLL
+#else
+#define NORIA_UNROLL _Pragma("GCC unroll 16")
+#define NORIA_UNROLL_RUN
+#endif
+
 namespace noria {
 
 static_assert(std::endian::native == std::endian::little, "checkpoints are read in place");
@@ -22,6 +36,12 @@ NORIA_SHARED inline T load_unaligned(const void* address) {
   T value;
   memcpy(&value, address, sizeof value);
   return value;
+}
+
+// Lets the compiler use wider loads.
+template <size_t Alignment>
+NORIA_SHARED inline const std::byte* aligned_to(const std::byte* address) {
+  return static_cast<const std::byte*>(__builtin_assume_aligned(address, Alignment));
 }
 
 template <class To, class From>

@@ -13,11 +13,11 @@ struct Needs {
   size_t fixed_bytes = 0;    // The host program, threads, norms and biases.
   size_t row_bytes = 0;      // Activations, for each row of a pass.
   size_t request_bytes = 0;  // For each running request, beside its KV.
-  std::vector<AttentionShape> kv_layers;
+  std::vector<KvShape> kv_layers;
 
   // With a device: the rows that its passes can take, and the tiles that never leave it.
   size_t device_rows = 0;
-  size_t device_tile_room = 0;
+  Both<size_t> device_tile_room{};
 };
 
 // Divides a memory budget. Everything here is a pure function of shapes and sizes: `noria plan` prints
@@ -27,7 +27,7 @@ class Budget {
   // Every budget has room for a pass of this many rows, and workspaces grow in such steps.
   static constexpr size_t row_step = 16;
 
-  Budget(size_t bytes, Needs needs, const Tiling& tiling);
+  Budget(size_t bytes, Needs needs, const Both<Tiling>& tilings);
 
   // The budget to use on a machine with this much available, when the user names none.
   static size_t default_for(size_t available);
@@ -35,8 +35,9 @@ class Budget {
   size_t bytes() const { return bytes_; }
   const Needs& needs() const { return needs_; }
 
-  // What a request holds once its sequence has this many tokens.
-  size_t request_bytes(size_t tokens) const;
+  // What a request holds once its sequence has this many tokens, of which the last `new_tokens` are still
+  // to be computed.
+  size_t request_bytes(size_t tokens, size_t new_tokens = SIZE_MAX) const;
 
   // The least budget that can run one such request.
   size_t least_for(size_t tokens) const { return floor() + request_bytes(tokens); }
@@ -51,16 +52,23 @@ class Budget {
   // What is left for tiles while requests hold `held` bytes and the workspace has `rows` rows.
   size_t tile_room(size_t held, size_t rows) const;
 
-  // How to use that room.
-  Placement place(size_t room) const;
+  // How to use that room. The weights that every pass uses come first, and the rest is a cache of experts.
+  Both<Placement> place(size_t room) const;
 
  private:
+  struct Tiles {
+    size_t all = 0;
+    size_t least_ring = 0;
+  };
+
+  static Tiles measure(const Tiling& tiling);
   size_t floor() const;
+  size_t wanted_ring(Tiles tiles) const;
+  Placement place(size_t room, Tiles tiles, size_t device_room) const;
 
   size_t bytes_;
   Needs needs_;
-  size_t all_tiles_;
-  size_t least_ring_;
+  Both<Tiles> tiles_;
 };
 
 }  // namespace noria

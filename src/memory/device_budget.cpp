@@ -1,7 +1,5 @@
 #include "memory/device_budget.h"
 
-#include <numeric>
-
 namespace noria {
 namespace {
 
@@ -12,12 +10,14 @@ constexpr size_t usual_rows = 1024;
 }  // namespace
 
 DeviceBudget::DeviceBudget(size_t bytes, size_t fixed_bytes, size_t row_bytes, size_t slab_bytes,
-                           const Tiling& tiling)
+                           const Both<Tiling>& tilings)
     : bytes_(bytes),
       fixed_bytes_(fixed_bytes),
       row_bytes_(row_bytes),
       slab_bytes_(slab_bytes),
-      segments_(tiling.segments().begin(), tiling.segments().end()) {
+      segments_(tilings.dense.segments().begin(), tilings.dense.segments().end()),
+      dense_segments_(segments_.size()) {
+  segments_.insert(segments_.end(), tilings.experts.segments().begin(), tilings.experts.segments().end());
   size_t all = usual_rows * row_bytes;
   for (const size_t segment : segments_) all += round_up(segment, cuda::granule);
   const size_t spare = minus_or_zero(bytes, least());
@@ -41,9 +41,15 @@ size_t DeviceBudget::segments(size_t page_bytes, size_t slab_bytes, size_t rows)
   return segments_.size();
 }
 
-size_t DeviceBudget::lasting_tile_room() const {
-  const auto count = static_cast<ptrdiff_t>(segments(0, page_room_, pass_rows()));
-  return std::accumulate(segments_.begin(), segments_.begin() + count, size_t{0});
+Both<size_t> DeviceBudget::split(size_t segments) const {
+  return {std::min(segments, dense_segments_), minus_or_zero(segments, dense_segments_)};
+}
+
+Both<size_t> DeviceBudget::lasting_tile_room() const {
+  Both<size_t> room;
+  for (size_t i = segments(0, page_room_, pass_rows()); i-- > 0;)
+    (i < dense_segments_ ? room.dense : room.experts) += segments_[i];
+  return room;
 }
 
 }  // namespace noria

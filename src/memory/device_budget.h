@@ -10,7 +10,8 @@ namespace noria {
 // Divides a card's memory, as Budget divides the host's, and is as pure.
 class DeviceBudget {
  public:
-  DeviceBudget(size_t bytes, size_t fixed_bytes, size_t row_bytes, size_t slab_bytes, const Tiling& tiling);
+  DeviceBudget(size_t bytes, size_t fixed_bytes, size_t row_bytes, size_t slab_bytes,
+               const Both<Tiling>& tilings);
 
   // The budget to use on a card with this much free, when the user names none.
   static size_t default_for(size_t free) {
@@ -29,8 +30,11 @@ class DeviceBudget {
   // taken `slab_bytes` of the card already.
   size_t segments(size_t page_bytes, size_t slab_bytes, size_t rows) const;
 
+  // Dense segments come first, and experts' after them.
+  Both<size_t> split(size_t segments) const;
+
   // The room of the tiles that are on the card whatever the work.
-  size_t lasting_tile_room() const;
+  Both<size_t> lasting_tile_room() const;
 
  private:
   size_t bytes_;
@@ -38,6 +42,7 @@ class DeviceBudget {
   size_t row_bytes_;
   size_t slab_bytes_;
   std::vector<size_t> segments_;
+  size_t dense_segments_;
   size_t page_room_ = 0;
 };
 

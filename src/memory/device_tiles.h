@@ -1,6 +1,6 @@
 #pragma once
 
-#include <optional>
+#include <memory>
 #include <vector>
 
 #include "backend/backend.h"
@@ -34,15 +34,17 @@ class DeviceTiles {
   }
 
   void forget_claims() {
-    for (size_t i = 0; i < views_.size(); ++i) claimed_[i] = views_[i].has_value();
+    for (size_t i = 0; i < views_.size(); ++i) claimed_[i] = views_[i] != nullptr;
   }
 
+  bool is_claimed(const Tiling::Entry& tile) const { return claimed_[tiling_.index_of(tile)]; }
   bool holds(const Tiling::Entry& tile) const { return tile.segment < segments_.size(); }
 
   // The tile on the device. `loaded` is read only the first time.
   Tile lease(const Tiling::Entry& tile, Tile loaded) {
     auto& view = views_[tiling_.index_of(tile)];
-    if (!view) view = backend_.keep(std::move(loaded), segments_[tile.segment].get() + tile.segment_offset);
+    std::byte* room = segments_[tile.segment].get() + tile.segment_offset;
+    if (!view) view = std::make_unique<WeightView>(backend_.keep(std::move(loaded), room));
     return {*view, tile.first_row, {}, true};
   }
 
@@ -50,7 +52,7 @@ class DeviceTiles {
   const Tiling& tiling_;
   Backend& backend_;
   std::vector<Buffer> segments_;
-  std::vector<std::optional<WeightView>> views_;
+  std::vector<std::unique_ptr<WeightView>> views_;
   std::vector<bool> claimed_;
 };
 

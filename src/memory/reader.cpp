@@ -18,10 +18,11 @@ Reader::Reader() {
 
 Reader::~Reader() { stop(); }
 
-void Reader::submit(Read read) {
+void Reader::submit(Read read, Need need) {
   {
     const std::lock_guard lock(mutex_);
-    queue_.push_back(std::move(read));
+    const size_t place = need == Need::now ? needed_now_++ : queue_.size();
+    queue_.insert(queue_.begin() + static_cast<ptrdiff_t>(place), std::move(read));
   }
   submitted_.notify_one();
 }
@@ -29,6 +30,7 @@ void Reader::submit(Read read) {
 void Reader::cancel() noexcept {
   std::unique_lock lock(mutex_);
   queue_.clear();
+  needed_now_ = 0;
   idle_.wait(lock, [this] { return reading_ == 0; });
 }
 
@@ -44,6 +46,7 @@ void Reader::work() {
     if (stopping_) return;
     const Read read = std::move(queue_.front());
     queue_.pop_front();
+    needed_now_ -= needed_now_ > 0 ? 1 : 0;
     if (reading_++ == 0) busy_since_ = now();
     lock.unlock();
     const size_t bytes = read();

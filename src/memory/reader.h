@@ -18,6 +18,9 @@ class Reader {
   // Does the read and returns its size. It must not throw.
   using Read = std::function<size_t()>;
 
+  // Reads that are needed now go before the others.
+  enum class Need { now, later };
+
   struct Totals {
     size_t bytes = 0;
     double busy_seconds = 0;  // While at least one read was under way.
@@ -28,7 +31,7 @@ class Reader {
   Reader& operator=(const Reader&) = delete;
   ~Reader();
 
-  void submit(Read read);
+  void submit(Read read, Need need);
 
   // Drops the reads that have not started and waits for the others.
   void cancel() noexcept;
@@ -43,6 +46,7 @@ class Reader {
   std::condition_variable submitted_;
   std::condition_variable idle_;
   std::deque<Read> queue_;
+  size_t needed_now_ = 0;
   unsigned reading_ = 0;
   double busy_since_ = 0;
   Totals totals_;

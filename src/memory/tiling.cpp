@@ -15,11 +15,11 @@ constexpr size_t smallest_tile = 2 * MiB;
 constexpr size_t segment_tiles = 4;
 constexpr size_t wanted_tiles = 256;
 constexpr size_t output_unit = 64;
-constexpr size_t most_tiles = size_t{1} << 20;
 
 size_t rows_per_tile(const Weight& weight, size_t tile_bytes) {
+  if (weight.whole) return weight.rows;
   const bool output_major = weight.layout == Layout::output_major;
-  const size_t unit = std::lcm(weight.row_unit(), output_major ? output_unit : Operand::column_unit);
+  const size_t unit = output_major ? output_unit : Operand::column_unit;
   const size_t fitting = std::min(tile_bytes / divide_up(weight.bytes(), weight.rows), Tiling::most_rows);
   const size_t tiles = divide_up(weight.rows, std::max(round_down(fitting, unit), unit));
   return round_up(divide_up(weight.rows, tiles), unit);
@@ -27,7 +27,7 @@ size_t rows_per_tile(const Weight& weight, size_t tile_bytes) {
 
 }  // namespace
 
-Tiling::Tiling(std::span<const Weight> weights, size_t largest_tile) {
+Tiling::Tiling(std::span<const Weight> weights, size_t largest_tile, bool routed) : routed_(routed) {
   size_t bytes = 0;
   for (const Weight& weight : weights) bytes += weight.bytes();
   const size_t tile_bytes = std::clamp(bytes / wanted_tiles, smallest_tile, largest_tile);
@@ -39,31 +39,36 @@ Tiling::Tiling(std::span<const Weight> weights, size_t largest_tile) {
     }
     for (size_t row = 0; row < weight.rows; row += step) {
       Entry tile{weight.row_range(row, std::min(step, weight.rows - row)), row};
-      for (const Extent& extent : tile.part.extents)
-        tile.room += File::room_for(extent.bytes(tile.part.rows));
+      tile.room = tile.part.room();
       largest_room_ = std::max(largest_room_, tile.room);
       tiles_.push_back(std::move(tile));
     }
   }
   first_tiles_.push_back(tiles_.size());
   assign_homes();
+  assign_segments();
 }
 
 void Tiling::assign_homes() {
   // Multiples of the golden ratio that fall below any bound are as evenly spaced as can be.
-  const auto rank = [](size_t index) { return index * 0x9e3779b97f4a7c15; };
-  std::vector<size_t> order(tiles_.size());
-  std::iota(order.begin(), order.end(), 0);
-  std::sort(order.begin(), order.end(), [&](size_t a, size_t b) { return rank(a) < rank(b); });
-  for (const size_t index : order) {
-    tiles_[index].home = total_room_;
-    total_room_ += tiles_[index].room;
+  const auto fraction = [](size_t index) { return index * 0x9e3779b97f4a7c15; };
+  by_home_.resize(tiles_.size());
+  std::iota(by_home_.begin(), by_home_.end(), 0);
+  std::sort(by_home_.begin(), by_home_.end(), [&](size_t a, size_t b) { return fraction(a) < fraction(b); });
+  for (size_t rank = 0; rank < tiles_.size(); ++rank) {
+    Entry& tile = tiles_[by_home_[rank]];
+    tile.rank = rank;
+    tile.home = std::exchange(total_room_, total_room_ + tile.room);
   }
-  std::reverse(order.begin(), order.end());
-  for (const size_t index : order) {
-    Entry& tile = tiles_[index];
-    if (segments_.empty() || segments_.back() + tile.room > segment_tiles * largest_room_)
-      segments_.push_back(0);
+}
+
+void Tiling::assign_segments() {
+  // A device rounds each segment up, so many small tiles share a larger one.
+  const size_t size =
+      std::max(segment_tiles * largest_room_, std::min(total_room_ / wanted_tiles, 128 * MiB));
+  for (size_t i = 0; i < tiles_.size(); ++i) {
+    Entry& tile = tiles_[routed_ ? i : by_home_[tiles_.size() - 1 - i]];
+    if (segments_.empty() || segments_.back() + tile.room > size) segments_.push_back(0);
     tile.segment = segments_.size() - 1;
     tile.segment_offset = std::exchange(segments_.back(), segments_.back() + tile.room);
   }

@@ -1,39 +1,22 @@
 #pragma once
 
-#include <optional>
+#include <functional>
 #include <string>
-#include <vector>
 
-#include "backend/backend.h"
-#include "checkpoint/weight.h"
+#include "memory/tiling.h"
+#include "model/layer.h"
 #include "model/rope.h"
 
 namespace noria {
 
-// An index into Architecture::matrices or Architecture::vectors.
-using WeightId = size_t;
+// Numbers that are always in memory, such as a norm's scales.
+struct Vector {
+  using Values = std::vector<float>;
 
-struct Linear {
-  WeightId matrix = 0;
-  std::optional<WeightId> bias;
-};
-
-// Linear maps of one input, with their outputs side by side.
-using Projection = std::vector<Linear>;
-
-struct Norm {
-  WeightId scale = 0;
-  std::optional<WeightId> bias;
-};
-
-struct Layer {
-  Norm attention_norm;
-  AttentionShape attention;
-  Projection qkv;
-  Projection attention_output;
-  Norm mlp_norm;
-  Projection mlp_input;  // The gate, then the factors that it multiplies, if the MLP is gated.
-  Projection mlp_output;
+  size_t size = 0;
+  std::optional<Weight> stored;
+  std::function<Values(Values)> make{};  // From the stored values, if they are not used as they are.
+  bool on_host = false;                  // It is needed there too.
 };
 
 // A decoder as a family describes it: its parts, and where their weights are stored.
@@ -42,25 +25,36 @@ struct Architecture {
   size_t hidden = 0;
   size_t vocabulary = 0;
   size_t context = 0;  // The one that RoPE was fixed for.
-  NormKind norm_kind = NormKind::rms;
-  float norm_epsilon = 0;
-  Activation activation = Activation::silu;
-  std::optional<Rope> rope;
+  Activation activation;
+  std::vector<Rope> ropes;
+  std::function<float(size_t position)> query_scale;  // For the layers that ask for it.
 
   Weight token_embedding;
+  float embedding_scale = 1;
   std::optional<Weight> position_embedding;
   std::vector<Layer> layers;
   Norm final_norm;
-  WeightId head = 0;
+  Linear head;
   bool tied = false;
+  std::optional<WeightId> logit_scales;
+  float logit_cap = 0;
 
-  // Matrices are streamed, and are listed in their order of use. Vectors are always in memory.
-  std::vector<Weight> matrices;
-  std::vector<Weight> vectors;
+  // Matrices are streamed, and are listed in their order of use.
+  Both<std::vector<Weight>> matrices;
+  std::vector<Vector> vectors;
 
+  const Weight& matrix(const Linear& linear) const {
+    return (linear.routed ? matrices.experts : matrices.dense)[linear.matrix];
+  }
   size_t outputs(const Projection& projection) const;
-  size_t inputs(const Projection& projection) const { return matrices[projection.front().matrix].inputs(); }
-  std::vector<AttentionShape> kv_layers() const;
+  size_t inputs(const Projection& projection) const { return matrix(projection.front()).inputs(); }
+  std::vector<KvShape> kv_layers() const;
+
+  // That of most of the matrices' bytes.
+  Format main_format() const;
+
+  // The share of the experts that a token uses.
+  double expert_share() const;
 
   // These count a tied embedding once.
   size_t parameters() const;

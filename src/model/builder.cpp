@@ -1,20 +1,81 @@
 #include "model/builder.h"
 
-#include <cmath>
 #include <map>
 
 namespace noria {
+namespace {
 
-void Builder::set_activation(const std::string& key, const std::string& fallback) {
-  const std::map<std::string, Activation> known{
-      {"silu", Activation::silu},           {"swish", Activation::silu},
-      {"gelu", Activation::gelu},           {"gelu_new", Activation::gelu_tanh},
-      {"gelu_fast", Activation::gelu_tanh}, {"gelu_pytorch_tanh", Activation::gelu_tanh},
-      {"relu", Activation::relu},
+Activation read_activation(const Config& config, const std::string& key) {
+  using enum Activation::Kind;
+  const std::map<std::string, Activation::Kind> known{
+      {"silu", silu},          {"swish", silu},          {"gelu", gelu},
+      {"gelu_new", gelu_tanh}, {"gelu_fast", gelu_tanh}, {"gelu_pytorch_tanh", gelu_tanh},
+      {"relu", relu},
   };
-  const auto found = known.find(config.text(key, fallback));
+  const auto found = known.find(config.text(key, "silu"));
   if (found == known.end()) config.refuse(key);
-  model.activation = found->second;
+  return {found->second};
+}
+
+}  // namespace
+
+Builder::Builder(Config config, Catalogue& catalogue, size_t context)
+    : config(std::move(config)), catalogue(catalogue), wanted_context_(context) {
+  // The text half of a multimodal model has had several names.
+  for (const char* root : {"language_model.model.", "model.language_model."}) {
+    if (catalogue.has(root + names.embedding + ".weight")) names.root = root;
+  }
+  if (names.root.starts_with("language_model.") && !catalogue.has(names.head + ".weight"))
+    names.head = "language_model." + names.head;
+}
+
+void Builder::begin() {
+  model.hidden = width(keys.hidden);
+  model.vocabulary = config.count(keys.vocabulary);
+  model.activation = read_activation(config, keys.activation);
+  epsilon = static_cast<float>(config.positive(keys.epsilon, 1e-6));
+  model.token_embedding = catalogue.matrix(names.root + names.embedding + ".weight", model.vocabulary,
+                                           model.hidden, Catalogue::Role::table);
+}
+
+void Builder::for_each_layer(const std::function<void(size_t)>& add_parts) {
+  const auto named_norm = [&](const std::string& name) {
+    return name.empty() ? std::nullopt : std::optional(norm(in_layer(name), model.hidden));
+  };
+  for (size_t index = 0; index < layer_count(); ++index) {
+    model.layers.emplace_back();
+    layer().mixer_norm = norm(in_layer(names.mixer_norm), model.hidden);
+    layer().after_mixer = named_norm(names.after_mixer);
+    layer().mlp_norm = named_norm(names.mlp_norm);
+    layer().after_mlp = named_norm(names.after_mlp);
+    catalogue.stock.skip(in_layer(names.attention + "rotary_emb.inv_freq"));
+    add_parts(index);
+    if (!knows_layer_types_) layer_is("full_attention", true);
+    knows_layer_types_ = false;
+  }
+}
+
+void Builder::finish() {
+  model.final_norm = norm(names.root + names.final_norm, model.hidden);
+  model.tied = config.flag("tie_word_embeddings", false);
+  const std::string name = names.head + ".weight";
+  model.head =
+      add_matrix(model.tied && !catalogue.has(name)
+                     ? model.token_embedding
+                     : catalogue.matrix(name, model.vocabulary, model.hidden, Catalogue::Role::table));
+  if (head_bias) model.head.bias = vector(names.head + ".bias", {model.vocabulary});
+}
+
+bool Builder::layer_is(const std::string& type, bool fallback) {
+  const std::string key = "layer_types";
+  knows_layer_types_ = true;
+  if (!config.has(key)) return fallback;
+  const std::vector<std::string> types = config.texts(key);
+  if (types.size() != layer_count()) config.refuse(key, concat("not a list of ", layer_count()));
+  const std::string& own = types[model.layers.size() - 1];
+  if (own != type && own != "full_attention")
+    config.refuse(key, concat("and Noria does not implement ", own.substr(0, 40), " for this family"));
+  return own == type;
 }
 
 void Builder::set_context(size_t usual, size_t longest) {
@@ -24,53 +85,52 @@ void Builder::set_context(size_t usual, size_t longest) {
   model.context = wanted_context_ > 0 ? wanted_context_ : usual;
 }
 
-void Builder::set_rope(size_t head_size, size_t trained_context) {
-  if (head_size % 2 != 0)
-    fail("config.json gives a head size of ", head_size, ", but RoPE needs an even one");
-  const RopeSettings settings(config, trained_context);
-  set_context(settings.usual_context(), settings.longest_context());
-  model.rope = settings.build(head_size, model.context);
+size_t Builder::add_rope(const RopeSettings& settings, size_t head_size) {
+  if (settings.share != 1 && !has_partial_rope)
+    fail("config.json gives a partial_rotary_factor of ", settings.share,
+         ", which Noria does not implement for this family");
+  if (model.context == 0) set_context(settings.usual_context(), settings.longest_context());
+  model.ropes.push_back(settings.build(head_size, model.context));
+  return model.ropes.size() - 1;
 }
 
-AttentionShape Builder::attention(size_t heads, size_t kv_heads, size_t head_size) const {
-  if (heads % kv_heads != 0) {
-    fail("config.json gives ", heads, " heads, which is not a multiple of its ", kv_heads, " KV heads");
-  }
-  if (head_size == 0 || head_size > AttentionShape::largest_head) {
-    fail("config.json gives a head size of ", head_size, ", outside 1 to ", AttentionShape::largest_head);
-  }
-  // F16 is finer, but a model trained in BF16 may need BF16's range.
-  const Format stored = model.token_embedding.format;
-  const Format kv_format = stored == Format::of<Bf16>() ? stored : Format::of<F16>();
-  return {heads, kv_heads, head_size, 1 / std::sqrt(static_cast<float>(head_size)), kv_format};
-}
-
-Linear Builder::linear(const std::string& name, size_t outputs, size_t inputs, bool bias, Layout layout) {
-  model.matrices.push_back(catalogue.matrix(name + ".weight", outputs, inputs, layout));
-  Linear result{model.matrices.size() - 1, {}};
-  if (bias) result.bias = add_vector(name + ".bias", outputs);
+Linear Builder::linear(const std::string& name, size_t outputs, size_t inputs, bool bias,
+                       Catalogue::Role role, bool routed) {
+  if (std::max(outputs, inputs) > Config::largest_count)
+    fail("config.json gives ", name, " more than the limit of ", Config::largest_count, " rows or columns");
+  Linear result = add_matrix(catalogue.matrix(name + ".weight", outputs, inputs, role, layout), routed);
+  if (bias) result.bias = vector(name + ".bias", {outputs});
   return result;
 }
 
-Norm Builder::norm(const std::string& name) {
-  Norm result{add_vector(name + ".weight", model.hidden), {}};
-  if (model.norm_kind == NormKind::layer) result.bias = add_vector(name + ".bias", model.hidden);
-  return result;
+Linear Builder::add_matrix(Weight matrix, bool routed) {
+  std::vector<Weight>& matrices = routed ? model.matrices.experts : model.matrices.dense;
+  if (matrices.size() == Tiling::most_tiles)
+    fail("config.json gives more than the limit of ", Tiling::most_tiles, " matrices");
+  matrices.push_back(std::move(matrix));
+  return {matrices.size() - 1, {}, routed};
 }
 
-void Builder::set_head(const std::string& name, bool tied_by_default) {
-  model.tied = config.flag("tie_word_embeddings", tied_by_default);
-  model.head = model.matrices.size();
-  if (model.tied && !catalogue.has(name + ".weight")) {
-    model.matrices.push_back(model.token_embedding);
-  } else {
-    linear(name, model.vocabulary, model.hidden, false);
-  }
+WeightId Builder::vector(const std::string& tensor, const Shape& shape,
+                         std::function<Vector::Values(Vector::Values)> make) {
+  const Weight stored = catalogue.vector(tensor, shape);
+  return add_vector({stored.columns, stored, std::move(make)});
 }
 
-WeightId Builder::add_vector(const std::string& name, size_t size) {
-  model.vectors.push_back(catalogue.vector(name, size));
+WeightId Builder::add_vector(Vector vector) {
+  model.vectors.push_back(std::move(vector));
   return model.vectors.size() - 1;
+}
+
+Norm Builder::norm(const std::string& name, size_t size) {
+  const auto add_one = [](Vector::Values values) {
+    for (float& value : values) value += 1;
+    return values;
+  };
+  Norm result{norm_kind, epsilon, vector(name + ".weight", {size})};
+  if (norms_add_one) model.vectors.back().make = add_one;
+  if (norm_kind == NormKind::layer) result.bias = vector(name + ".bias", {size});
+  return result;
 }
 
 }  // namespace noria

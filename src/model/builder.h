@@ -7,43 +7,115 @@
 
 namespace noria {
 
-// What a family uses to describe a checkpoint. Names are given without ".weight" or ".bias", and linear
-// maps must be added in the order in which a pass uses them.
+// A checkpoint's tensor names, without ".weight" or ".bias". They start as Llama's; an empty one is absent.
+struct Names {
+  std::string root = "model.";
+  std::string embedding = "embed_tokens";
+  std::string layers = "layers.";
+  std::string final_norm = "norm";
+  std::string head = "lm_head";  // It is not under the root.
+
+  // These lie under each layer.
+  std::string mixer_norm = "input_layernorm";
+  std::string after_mixer{};
+  std::string mlp_norm = "post_attention_layernorm";
+  std::string after_mlp{};
+  std::string attention = "self_attn.";
+  std::string mlp = "mlp.";
+
+  // These lie under the attention.
+  std::string qkv{};  // In place of q_proj, k_proj and v_proj.
+  std::string attention_output = "o_proj";
+
+  // These lie under the MLP, and the last four under each expert too.
+  std::string router = "gate";
+  std::string shared = "shared_experts.";
+  std::string gate_up{};  // In place of the next two.
+  std::string gate = "gate_proj";
+  std::string up = "up_proj";
+  std::string down = "down_proj";
+};
+
+// The config's keys that some families spell in their own way.
+struct Keys {
+  std::string hidden = "hidden_size";
+  std::string layers = "num_hidden_layers";
+  std::string vocabulary = "vocab_size";
+  std::string epsilon = "rms_norm_eps";
+  std::string activation = "hidden_act";
+  std::string context = "max_position_embeddings";
+  std::string heads = "num_attention_heads";
+  std::string kv_heads = "num_key_value_heads";
+  std::string head_size = "head_dim";
+};
+
+// What a family uses to describe a checkpoint: it sets the names and keys, calls `begin`, and adds the parts
+// of each layer. Linear maps must be added in the order in which a pass uses them.
 class Builder {
  public:
   static constexpr size_t most_layers = 1024;
   static constexpr size_t largest_width = size_t{1} << 20;
 
   // A `context` of 0 means the model's usual one.
-  Builder(const Config& config, Catalogue& catalogue, size_t context)
-      : config(config), catalogue(catalogue), wanted_context_(context) {}
+  Builder(Config config, Catalogue& catalogue, size_t context);
+
+  // Gives the keys that the config leaves out their values from a JSON object. Earlier calls win.
+  void set_defaults(const std::string& defaults) { config = config.with_defaults(defaults); }
+
+  // Reads what all families have, and claims the token embedding.
+  void begin();
+
+  // Makes each layer, with its norms, and calls `add_parts` for it.
+  void for_each_layer(const std::function<void(size_t index)>& add_parts);
+
+  // Adds the final norm and the head: a stored one if there is one, else the embedding if they are tied.
+  void finish();
 
   size_t width(const std::string& key, std::optional<size_t> fallback = {}) const {
     return config.count(key, fallback, largest_width);
   }
 
-  void set_activation(const std::string& key, const std::string& fallback);
+  size_t layer_count() const { return config.count(keys.layers, {}, most_layers); }
+
+  // Whether layer_types gives the current layer this type rather than "full_attention".
+  bool layer_is(const std::string& type, bool fallback);
+
   void set_context(size_t usual, size_t longest);
-  void set_rope(size_t head_size, size_t trained_context);
 
-  // Scores are scaled by 1 / sqrt(head_size). Call it once the token embedding is set.
-  AttentionShape attention(size_t heads, size_t kv_heads, size_t head_size) const;
+  // The first one also sets the context.
+  size_t add_rope(const RopeSettings& settings, size_t head_size);
 
-  Linear linear(const std::string& name, size_t outputs, size_t inputs, bool bias,
-                Layout layout = Layout::output_major);
-  Norm norm(const std::string& name);
+  Layer& layer() { return model.layers.back(); }
 
-  // Uses a stored head if there is one, and else the token embedding if the config ties them.
-  void set_head(const std::string& name, bool tied_by_default);
+  // The full name of something in the current layer.
+  std::string in_layer(const std::string& name) const { return layer_prefix(model.layers.size() - 1) + name; }
+  std::string layer_prefix(size_t index) const { return concat(names.root, names.layers, index, "."); }
 
-  const Config& config;
+  // These take full names.
+  Linear linear(const std::string& name, size_t outputs, size_t inputs, bool bias = false,
+                Catalogue::Role role = Catalogue::Role::ordinary, bool routed = false);
+  Linear add_matrix(Weight matrix, bool routed = false);
+  WeightId vector(const std::string& tensor, const Shape& shape,
+                  std::function<Vector::Values(Vector::Values)> make = {});
+  WeightId add_vector(Vector vector);
+  Norm norm(const std::string& name, size_t size);
+
+  Config config;
   Catalogue& catalogue;
   Architecture model;
 
- private:
-  WeightId add_vector(const std::string& name, size_t size);
+  Names names;
+  Keys keys;
+  NormKind norm_kind = NormKind::rms;
+  float epsilon = 0;
+  bool norms_add_one = false;
+  Layout layout = Layout::output_major;  // Of the layers' matrices.
+  bool head_bias = false;
+  bool has_partial_rope = false;  // RoPE may turn only part of each head.
 
+ private:
   size_t wanted_context_;
+  bool knows_layer_types_ = false;
 };
 
 }  // namespace noria

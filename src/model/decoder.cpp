@@ -3,191 +3,150 @@
 #include <algorithm>
 
 namespace noria {
-
-size_t Decoder::vector_bytes(const Architecture& model) {
-  size_t floats = 0;
-  for (const Weight& vector : model.vectors) floats += vector.columns;
-  return floats * sizeof(float);
-}
-
-Decoder::Decoder(const Architecture& model, const Tiling& tiling, WeightStore& store, Backend& backend)
-    : model_(model),
-      tiling_(tiling),
-      store_(store),
-      backend_(backend),
-      vector_memory_(backend.allocate(vector_bytes(model))) {
-  for (const Weight& vector : model.vectors) vector.expect_row(0);
-  auto* next = reinterpret_cast<float*>(vector_memory_.get());
-  for (const Weight& vector : model.vectors) {
-    std::vector<float> values(vector.columns);
-    vector.read_row(0, values);
-    vectors_.push_back({next, 1, values.size(), values.size()});
-    backend.upload(values, vectors_.back());
-    next += values.size();
-  }
-}
-
-void Decoder::forward(const RowLayout& layout, const Workspace& workspace, const LogitsSink& sink) {
-  workspace_ = &workspace;
-  rows_ = layout.rows().size();
-  tiles_done_ = 0;
-  try {
-    run(layout, sink);
-    backend_.finish();
-  } catch (...) {
-    store_.cancel();
-    throw;
-  }
-}
-
-double Decoder::progress() const {
-  return static_cast<double>(tiles_done_) / static_cast<double>(tiling_.tiles().size());
-}
-
-void Decoder::run(const RowLayout& layout, const LogitsSink& sink) {
-  std::vector<size_t> asking;
-  for (size_t row = 0; row < rows_; ++row) {
-    if (layout.rows()[row].wants_logits) asking.push_back(row);
-  }
-  // Past the last attention, only rows that ask for logits have any use for the weights.
-  const WeightId tail = model_.layers.back().attention_output.front().matrix;
-  for (const Row& row : layout.rows()) model_.token_embedding.expect_row(row.token);
-  if (store_.pending() == 0) announce(0, tail);
-  if (!asking.empty()) announce(tail, model_.matrices.size());
-  announce(0, tail);  // So the disk works on into the next pass.
-
-  embed(layout.rows());
-  for (size_t layer = 0; layer + 1 < model_.layers.size(); ++layer) {
-    attend(layer, layout);
-    finish_layer(model_.layers[layer]);
-  }
-  attend(model_.layers.size() - 1, layout);
-  if (asking.empty()) return;
-  if (asking.size() < rows_) {
-    backend_.keep_rows(workspace_->residual, asking);
-    backend_.keep_rows(workspace_->attended, asking);
-    rows_ = asking.size();
-  }
-  finish_layer(model_.layers.back());
-  make_logits(sink);
-}
-
-void Decoder::announce(WeightId first, WeightId end) {
-  for (WeightId matrix = first; matrix < end; ++matrix) store_.announce(matrix);
-}
-
-void Decoder::embed(std::span<const Row> rows) {
-  const Matrix residual = active(workspace_->residual, model_.hidden);
-  upload(residual, [&](size_t row, std::span<float> values) {
-    model_.token_embedding.read_row(rows[row].token, values);
-  });
-  if (model_.position_embedding) {
-    const Matrix positions = active(workspace_->branch, model_.hidden);
-    for (const Row& row : rows) model_.position_embedding->expect_row(row.position);
-    upload(positions, [&](size_t row, std::span<float> values) {
-      model_.position_embedding->read_row(rows[row].position, values);
-    });
-    backend_.add(residual, positions);
-  }
-  if (model_.rope) {
-    upload(active(workspace_->angles, workspace_->angles.columns),
-           [&](size_t row, std::span<float> values) { model_.rope->angles(rows[row].position, values); });
-  }
-}
+namespace {
 
 // Several rows at a time, since each upload costs a device some microseconds.
-void Decoder::upload(Matrix destination, const std::function<void(size_t, std::span<float>)>& make_row) {
+void upload(Pass& pass, Matrix destination,
+            const std::function<void(const Row&, std::span<float>)>& make_row) {
   const size_t step = divide_up(64 * KiB, destination.columns);
   std::vector<float> values(std::min(step, destination.rows) * destination.columns);
   for (size_t first = 0; first < destination.rows; first += step) {
     const Matrix part = destination.row_range(first, std::min(step, destination.rows - first));
     for (size_t row = 0; row < part.rows; ++row)
-      make_row(first + row, std::span(values).subspan(row * part.columns, part.columns));
-    backend_.upload(values, part);
+      make_row(pass.layout.rows()[first + row], std::span(values).subspan(row * part.columns, part.columns));
+    pass.backend.upload(values, part);
   }
 }
 
-void Decoder::attend(size_t layer, const RowLayout& layout) {
-  const Layer& parts = model_.layers[layer];
-  const AttentionShape& shape = parts.attention;
-  const Matrix qkv = active(workspace_->wide, model_.outputs(parts.qkv));
-  project(parts.qkv, normed(parts.attention_norm), qkv);
-  if (model_.rope) {
-    backend_.rotate(qkv.column_range(0, (shape.heads + shape.kv_heads) * shape.head_size), shape.head_size,
-                    workspace_->angles.row_range(0, rows_));
+void embed(Pass& pass) {
+  const Architecture& model = pass.model;
+  const Matrix residual = pass.active(pass.workspace.residual, model.hidden);
+  upload(pass, residual, [&](const Row& row, std::span<float> values) {
+    model.token_embedding.read_row(row.token, values);
+    for (float& value : values) value *= model.embedding_scale;
+  });
+  if (const auto& table = model.position_embedding) {
+    const Matrix positions = pass.active(pass.workspace.branch, model.hidden);
+    for (const Row& row : pass.layout.rows()) table->expect_row(row.position);
+    upload(pass, positions,
+           [&](const Row& row, std::span<float> values) { table->read_row(row.position, values); });
+    pass.backend.add(residual, positions);
   }
-  const Matrix attended = active(workspace_->attended, shape.heads * shape.head_size);
-  backend_.attend(shape, layout.runs(layer), qkv, attended);
-  for (const Row& row : layout.rows())
-    operations_ += static_cast<double>(4 * attended.columns * (row.position + 1));
-}
-
-void Decoder::finish_layer(const Layer& layer) {
-  const Matrix residual = active(workspace_->residual, model_.hidden);
-  const Matrix branch = active(workspace_->branch, model_.hidden);
-  project(layer.attention_output, active(workspace_->attended, model_.inputs(layer.attention_output)),
-          branch);
-  backend_.add(residual, branch);
-
-  const Matrix inner = active(workspace_->wide, model_.outputs(layer.mlp_input));
-  const Matrix gate = inner.column_range(0, model_.inputs(layer.mlp_output));
-  const bool gated = inner.columns > gate.columns;
-  project(layer.mlp_input, normed(layer.mlp_norm), inner);
-  backend_.activate(gate, model_.activation,
-                    gated ? inner.column_range(gate.columns, gate.columns) : Matrix{});
-  project(layer.mlp_output, gate, branch);
-  backend_.add(residual, branch);
-}
-
-void Decoder::make_logits(const LogitsSink& sink) {
-  const Format format = model_.matrices[model_.head].format;
-  const Operand input = backend_.pack(normed(model_.final_norm), format, workspace_->operand);
-  const Matrix window = workspace_->logits(rows_);
-  size_t first_token = 0;
-  const auto deliver_until = [&](size_t end) {
-    sink(first_token, backend_.fetch(window.column_range(0, end - first_token)));
-    first_token = end;
-  };
-  for (const Tiling::Entry& tile : tiling_.tiles_of(model_.head)) {
-    if (tile.first_row + tile.part.rows > first_token + window.columns) deliver_until(tile.first_row);
-    multiply(input, tile, window.column_range(tile.first_row - first_token, tile.part.rows));
+  for (size_t i = 0; i < model.ropes.size(); ++i) {
+    upload(pass, pass.angles(i),
+           [&](const Row& row, std::span<float> values) { model.ropes[i].angles(row.position, values); });
   }
-  deliver_until(model_.vocabulary);
 }
 
-Matrix Decoder::normed(const Norm& norm) {
-  const Matrix output = active(workspace_->branch, model_.hidden);
-  backend_.norm(active(workspace_->residual, model_.hidden), model_.norm_kind, model_.norm_epsilon,
-                vectors_[norm.scale], norm.bias ? vectors_[*norm.bias] : Matrix{}, output);
+Matrix normed(const Pass& pass, const Norm& norm) {
+  const Matrix output = pass.active(pass.workspace.normed, pass.model.hidden);
+  pass.norm(norm, pass.active(pass.workspace.residual, pass.model.hidden), output);
   return output;
 }
 
-void Decoder::project(const Projection& projection, Matrix input, Matrix output) {
-  Operand packed;
-  size_t column = 0;
-  for (const Linear& linear : projection) {
-    const Weight& weight = model_.matrices[linear.matrix];
-    if (packed.address == nullptr || packed.format != weight.format) {
-      packed = backend_.pack(input, weight.format, workspace_->operand);
-    }
-    const Matrix own = output.column_range(column, weight.outputs());
-    for (const Tiling::Entry& tile : tiling_.tiles_of(linear.matrix)) {
-      const size_t first = weight.layout == Layout::output_major ? tile.first_row : 0;
-      multiply(packed, tile, own.column_range(first, tile.part.outputs()));
-    }
-    if (linear.bias) backend_.add(own, vectors_[*linear.bias]);
-    column += own.columns;
+void start_layer(Pass& pass, size_t index) {
+  const Layer& layer = pass.model.layers[index];
+  normed(pass, layer.mixer_norm);
+  std::visit([&](const auto& mixer) { mix(pass, mixer, index); }, layer.mixer);
+}
+
+void finish_layer(Pass& pass, const Layer& layer) {
+  const Workspace& room = pass.workspace;
+  const Matrix branch = pass.active(room.branch, pass.model.hidden);
+  const auto add_branch = [&](const std::optional<Norm>& norm) {
+    if (norm) pass.norm(*norm, branch, branch);
+    pass.backend.add(pass.active(room.residual, branch.columns), branch);
+  };
+  pass.project(layer.mixer_output, pass.active(room.mixed, pass.model.inputs(layer.mixer_output)), branch);
+  add_branch(layer.after_mixer);
+
+  const Matrix input =
+      layer.mlp_norm ? normed(pass, *layer.mlp_norm) : pass.active(room.normed, branch.columns);
+  if (layer.experts) {
+    consult(pass, *layer.experts, layer.mlp);
+  } else if (layer.mlp) {
+    pass.mlp(*layer.mlp, input, branch);
   }
+  add_branch(layer.after_mlp);
 }
 
-void Decoder::multiply(Operand input, const Tiling::Entry& tile, Matrix output) {
-  backend_.multiply(input, store_.lease(tile), output);
-  operations_ += static_cast<double>(2 * input.rows * tile.part.parameters());
-  ++tiles_done_;
+void make_logits(Pass& pass, const LogitsSink& sink) {
+  const Architecture& model = pass.model;
+  const Operand input = pass.backend.pack(normed(pass, model.final_norm), model.matrix(model.head).view(),
+                                          pass.workspace.operand);
+  const Matrix window = pass.workspace.logits(pass.rows);
+  size_t first_token = 0;
+  const auto deliver_until = [&](size_t end) {
+    const Matrix logits = window.column_range(0, end - first_token);
+    const auto part_of = [&](std::optional<WeightId> id) {
+      return pass.vectors[id].column_range(first_token, logits.columns);
+    };
+    if (model.head.bias) pass.backend.add(logits, part_of(model.head.bias));
+    if (model.logit_scales)
+      pass.backend.activate(logits, {Activation::Kind::identity}, part_of(model.logit_scales), logits);
+    if (model.logit_cap > 0)
+      pass.backend.activate(logits, {Activation::Kind::soft_cap, model.logit_cap}, {}, logits);
+    sink(first_token, pass.backend.fetch(logits));
+    first_token = end;
+  };
+  for (const Tiling::Entry& tile : pass.tiles_of(model.head)) {
+    if (tile.first_row + tile.part.rows > first_token + window.columns) deliver_until(tile.first_row);
+    pass.backend.multiply(input, pass.lease(model.head, tile, pass.rows),
+                          window.column_range(tile.first_row - first_token, tile.part.rows));
+  }
+  deliver_until(model.vocabulary);
 }
 
-Matrix Decoder::active(Matrix matrix, size_t columns) const {
-  return matrix.row_range(0, rows_).column_range(0, columns);
+void run(Pass& pass, const LogitsSink& sink) {
+  const Architecture& model = pass.model;
+  std::vector<size_t> asking;
+  for (size_t row = 0; row < pass.rows; ++row) {
+    if (pass.layout.rows()[row].wants_logits) asking.push_back(row);
+  }
+  const auto announce = [&](WeightId first, WeightId end) {
+    for (WeightId matrix = first; matrix < end; ++matrix) pass.store.dense().announce(matrix);
+  };
+  // Past the last mixer, only rows that ask for logits have any use for the weights.
+  const WeightId tail = model.layers.back().mixer_output.front().matrix;
+  for (const Row& row : pass.layout.rows()) model.token_embedding.expect_row(row.token);
+  if (pass.store.dense().pending() == 0) announce(0, tail);
+  if (!asking.empty()) announce(tail, model.matrices.dense.size());
+  announce(0, tail);  // So the disk works on into the next pass.
+
+  embed(pass);
+  for (size_t layer = 0; layer + 1 < model.layers.size(); ++layer) {
+    start_layer(pass, layer);
+    finish_layer(pass, model.layers[layer]);
+  }
+  start_layer(pass, model.layers.size() - 1);
+  if (asking.empty()) return;
+  if (asking.size() < pass.rows) {
+    for (const Matrix kept : {pass.workspace.residual, pass.workspace.normed, pass.workspace.mixed})
+      pass.backend.keep_rows(kept, asking);
+    pass.rows = asking.size();
+  }
+  finish_layer(pass, model.layers.back());
+  make_logits(pass, sink);
+}
+
+}  // namespace
+
+void Decoder::forward(const RowLayout& layout, const Workspace& workspace, const LogitsSink& sink) {
+  Pass& pass = pass_.emplace(Pass{model_, vectors_, store_, backend_, workspace, layout});
+  try {
+    store_.begin_pass();
+    run(pass, sink);
+    backend_.finish();
+  } catch (...) {
+    store_.cancel();
+    throw;
+  }
+  operations_ += pass.operations;
+}
+
+double Decoder::progress() const {
+  return static_cast<double>(pass_ ? pass_->dense_tiles_done : 0) /
+         static_cast<double>(store_.dense().tiling().tiles().size());
 }
 
 }  // namespace noria

@@ -27,20 +27,36 @@ void Rope::angles(size_t position, std::span<float> values) const {
   }
 }
 
-RopeSettings::RopeSettings(const Config& config, size_t trained_context)
-    : scaling_(
-          config.object(config.object("rope_scaling").keys().empty() ? "rope_parameters" : "rope_scaling")),
-      base_(scaling_.positive("rope_theta", config.positive("rope_theta", 10000))),
+float stepped_scale(double gain, size_t steps) { return static_cast<float>(1 + gain * std::log1p(steps)); }
+
+Config RopeSettings::scaling_of(const Config& config) {
+  return config.object(config.object("rope_scaling").keys().empty() ? "rope_parameters" : "rope_scaling");
+}
+
+RopeSettings::RopeSettings(const Config& config, Config scaling, const std::string& base_key,
+                           size_t trained_context, const Aliases& aliases)
+    : base(scaling.positive("rope_theta", config.positive(base_key, 10000))),
+      share(scaling.positive("partial_rotary_factor", config.positive("partial_rotary_factor", 1))),
+      scaling_(std::move(scaling)),
       trained_context_(trained_context),
       original_context_(config.count("original_max_position_embeddings",
                                      scaling_.count("original_max_position_embeddings", trained_context))) {
   const std::string key = scaling_.has("rope_type") ? "rope_type" : "type";
   kind_ = scaling_.text(key, "default");
+  if (aliases.contains(kind_)) kind_ = aliases.at(kind_);
+  if (kind_ == "mrope") kind_ = "default";  // Its three axes agree for text.
   const std::set<std::string> kinds{"default", "linear", "dynamic", "llama3", "yarn", "longrope"};
   if (!kinds.contains(kind_)) scaling_.refuse(key);
   if (!scaling_.has(key)) scaling_.require_default("factor", "1");
-  config.require_default("partial_rotary_factor", "1");
-  scaling_.require_default("partial_rotary_factor", "1");
+  if (kind_ == "linear") slowing = factor();
+}
+
+double RopeSettings::gain(double strength) const {
+  return 1 + 0.1 * strength * std::log(std::max(factor(), 1.0));
+}
+
+double RopeSettings::shared_gain() const {
+  return kind_ == "default" ? 1 : gain(scaling_.number("mscale_all_dim", 0));
 }
 
 double RopeSettings::factor() const {
@@ -61,17 +77,20 @@ size_t RopeSettings::longest_context() const {
 }
 
 Rope RopeSettings::build(size_t head_size, size_t context) const {
-  const auto width = static_cast<double>(head_size);
-  double base = base_;
+  const double width = std::floor(static_cast<double>(head_size) * share);
+  if (share > 1 || width < 2 || std::fmod(width, 2) != 0)
+    fail("config.json has RoPE turn ", width, " dimensions of a head size of ", head_size,
+         ", but it needs an even number of them");
+  double stretched_base = base;
   if (kind_ == "dynamic" && context > trained_context_) {
     const double growth = static_cast<double>(context) / static_cast<double>(trained_context_);
-    base *= std::pow(factor() * (growth - 1) + 1, width / (width - 2));
+    stretched_base *= std::pow(factor() * (growth - 1) + 1, width / (width - 2));
   }
-  Rope rope;
-  for (size_t i = 0; i < head_size; i += 2) {
-    const float exponent = static_cast<float>(i) / static_cast<float>(head_size);
-    const float frequency = 1 / std::pow(static_cast<float>(base), exponent);
-    rope.frequencies.push_back(kind_ == "linear" ? stretch(frequency, factor(), 1) : frequency);
+  Rope rope{{}, 1, pairing};
+  for (size_t i = 0; i < static_cast<size_t>(width); i += 2) {
+    const float exponent = static_cast<float>(i) / static_cast<float>(width);
+    rope.frequencies.push_back(
+        stretch(1 / std::pow(static_cast<float>(stretched_base), exponent), slowing, 1));
   }
   if (kind_ == "llama3") apply_llama3(rope);
   if (kind_ == "yarn") apply_yarn(rope);
@@ -94,7 +113,7 @@ void RopeSettings::apply_yarn(Rope& rope) const {
   // The index of the frequency that makes this many turns over the original context.
   const auto index_of = [&](double turns) {
     return width * std::log(static_cast<double>(original_context_) / (turns * full_turn)) /
-           (2 * std::log(base_));
+           (2 * std::log(base));
   };
   double first = index_of(scaling_.positive("beta_fast", 32));
   double last = index_of(scaling_.positive("beta_slow", 1));
@@ -109,7 +128,6 @@ void RopeSettings::apply_yarn(Rope& rope) const {
     rope.frequencies[i] = stretch(rope.frequencies[i], factor(), (static_cast<double>(i) - first) / ramp);
   }
 
-  const auto gain = [&](double strength) { return 1 + 0.1 * strength * std::log(std::max(factor(), 1.0)); };
   const double own = scaling_.number("mscale", 0);
   const double shared = scaling_.number("mscale_all_dim", 0);
   const double usual = own != 0 && shared != 0 ? gain(own) / gain(shared) : gain(1);

@@ -17,6 +17,8 @@ RowLayout::RowLayout(std::span<const Row> rows) : rows_(rows), displaced_(rows.s
     }
     const size_t slot = row.sequence->length() + taken[row.sequence]++;
     if (row.parent) displaced_[i] = displaced_[*row.parent];
+    if (slot != row.position && row.sequence->is_recurrent())
+      throw std::logic_error("a recurrent state cannot branch");
     if (slot != row.position) displaced_[i].push_back({slot, row.position});
 
     if (row.parent && *row.parent + 1 == i) {

@@ -12,28 +12,64 @@ constexpr size_t line_floats = 16;
 // An odd number of cache lines, so that a column's rows do not compete for cache sets.
 constexpr size_t stride_for(size_t columns) { return (divide_up(columns, line_floats) | 1) * line_floats; }
 
-struct Widths {
-  explicit Widths(const Architecture& model)
-      : hidden(model.hidden),
-        angles(model.rope ? 2 * model.rope->frequencies.size() : 0),
-        wide(std::min(model.vocabulary, Tiling::most_rows)),
-        operand(model.hidden) {
+class Widths {
+ public:
+  explicit Widths(const Architecture& model) : hidden(model.hidden), model_(model) {
+    for (const Rope& rope : model.ropes) angles += rope.width();
     for (const Layer& layer : model.layers) {
-      attended = std::max(attended, model.inputs(layer.attention_output));
-      wide = std::max({wide, model.outputs(layer.qkv), model.outputs(layer.mlp_input)});
-      operand = std::max({operand, attended, model.inputs(layer.mlp_output)});
+      std::visit([&](const auto& mixer) { this->fit(mixer); }, layer.mixer);
+      mixed = std::max(mixed, model.inputs(layer.mixer_output));
+      if (layer.mlp) fit(*layer.mlp);
+      if (!layer.experts) continue;
+      fit(layer.experts->router);
+      fit(layer.experts->routed.front());
+      results = std::max(results, layer.experts->routing.chosen + (layer.mlp ? 1 : 0));
     }
+    spare = std::max(spare, results * stride_for(hidden));
+    wide = std::max(wide, std::min(model.vocabulary, Tiling::most_rows));
+    operand = std::max({operand, hidden, mixed});
   }
 
   size_t row_floats() const {
-    return 2 * stride_for(hidden) + stride_for(attended) + stride_for(angles) + stride_for(wide);
+    size_t floats = 0;
+    for (const size_t columns : {hidden, hidden, hidden, mixed, angles, interleaved, spare, wide})
+      floats += stride_for(columns);
+    return floats;
   }
 
   size_t hidden;
-  size_t attended = 0;
-  size_t angles;
-  size_t wide;
-  size_t operand;
+  size_t mixed = 0;
+  size_t angles = 0;
+  size_t interleaved = 0;
+  size_t spare = 0;
+  size_t results = 0;
+  size_t wide = 0;
+  size_t operand = 0;
+
+ private:
+  void fit(const Projection& projection) {
+    wide = std::max(wide, model_.outputs(projection));
+    for (const Linear& linear : projection) {
+      if (!linear.interleaved.empty()) interleaved = std::max(interleaved, model_.matrix(linear).outputs());
+    }
+  }
+
+  void fit(const Mlp& mlp) {
+    fit(mlp.input);
+    operand = std::max(operand, model_.inputs(mlp.output));
+  }
+
+  void fit(const Attention& attention) { fit(attention.qkv); }
+  void fit(const DeltaNet& net) { fit(net.input); }
+
+  void fit(const LatentAttention& attention) {
+    const AttentionShape& shape = attention.shape;
+    wide = std::max(wide, (shape.heads + 1) * shape.head_size);
+    mixed = std::max(mixed, model_.outputs(attention.query_bottleneck));
+    spare = std::max({spare, model_.outputs(attention.query), shape.heads * shape.latent});
+  }
+
+  const Architecture& model_;
 };
 
 }  // namespace
@@ -59,9 +95,13 @@ Workspace::Workspace(const Architecture& model, Backend& backend, size_t rows)
     return matrix;
   };
   residual = take(widths.hidden);
+  normed = take(widths.hidden);
   branch = take(widths.hidden);
-  attended = take(widths.attended);
+  mixed = take(widths.mixed);
   angles = take(widths.angles);
+  interleaved = take(widths.interleaved);
+  spare = take(widths.spare);
+  results = {spare.address, rows * widths.results, widths.hidden, stride_for(widths.hidden)};
   wide = take(widths.wide);
   wide_floats_ = rows * wide.stride + stride_for(model.vocabulary);
 }

@@ -19,11 +19,15 @@ struct Workspace {
   Workspace(const Architecture& model, Backend& backend, size_t rows);
 
   size_t rows = 0;
-  Matrix residual;  // [hidden]
-  Matrix branch;    // [hidden]: a norm's output, then a sublayer's
-  Matrix attended;  // [heads * head size]
-  Matrix angles;    // [rotated width]
-  Matrix wide;      // In turn: queries, keys and values; the MLP's inner values; logits
+  Matrix residual;
+  Matrix normed;       // A sublayer's input.
+  Matrix branch;       // A sublayer's output, and before that an expert's input.
+  Matrix mixed;        // What the mixer made of earlier tokens.
+  Matrix angles;       // Of each RoPE, side by side.
+  Matrix interleaved;  // A product whose parts are yet to be put together.
+  Matrix spare;        // A latent attention's queries, and then its results.
+  Matrix results;      // Several rows for each, from its experts. It shares the memory of `spare`.
+  Matrix wide;         // In turn: the mixer's inputs, the MLP's inner values, and logits.
   Buffer operand;
 
   // The most logits that fit for this many rows. It is at least a tile's worth, and all of them for one row.

@@ -4,10 +4,11 @@ import shutil
 import pytest
 import torch
 
-from checkpoints import llama_config, write_safetensors
+from checkpoints import write_safetensors
 from noria import NoriaError, _core
 from noria.locate import locate
 from noria.settings import EngineSettings
+from shapes import llama_config
 from support import save_byte_tokenizer, save_model
 
 # These tests are of the CPU and the stand-in. scripts/gpu-check is for real cards.

@@ -12,9 +12,10 @@ from pathlib import Path
 
 import pytest
 
-from checkpoints import SHAPES, write_safetensors
+from checkpoints import write_safetensors
 from noria import LLM
 from noria.sizes import GiB, MiB
+from shapes import SHAPES
 from support import NORIA, assert_refused, json_from, run_noria, run_python, save_model
 
 linux_only = pytest.mark.skipif(sys.platform != "linux", reason="needs LD_PRELOAD and /proc")

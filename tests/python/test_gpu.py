@@ -9,8 +9,8 @@ import pytest
 import torch
 
 import noria
-from checkpoints import SHAPES
 from noria.sizes import GiB
+from shapes import SHAPES
 from support import ROOT, Reference, assert_refused, json_from, run_noria, run_python, save_model, some_tokens
 
 STAND_IN = ROOT / "build/native/tests/cuda_stand_in"

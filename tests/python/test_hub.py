@@ -9,9 +9,9 @@ import time
 
 import pytest
 
-from checkpoints import SHAPES
 from mock_hub import MockHub
 from noria import LLM
+from shapes import SHAPES
 from support import NORIA, assert_refused, edit_json, json_from, run_noria, save_model
 from torch_files import save_bin
 from vocabularies import PIECES, sentencepiece_model

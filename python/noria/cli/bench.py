@@ -1,3 +1,4 @@
+import itertools
 import json
 import random
 import time
@@ -21,6 +22,7 @@ from noria.speed import (
     describe_card,
     describe_rate,
     expected_speed,
+    expert_hit_rate,
     mean_of,
     measure_limits,
     measure_machine,
@@ -28,6 +30,7 @@ from noria.speed import (
 )
 
 SHORT_PROMPT = 8
+WARM_UP_PASSES = 24
 LIMIT_SECONDS = 2.0
 LEAST_PROBE_BUFFER = 64 * MiB
 
@@ -39,6 +42,7 @@ def bench(
     context: options.Context = None,
     device: options.Device = "auto",
     vram: options.Vram = None,
+    family: options.Family = None,
     prompt_tokens: Annotated[int, Option(metavar="N", min=1, help="The length of the timed prompt.")] = 256,
     max_tokens: Annotated[int, Option(metavar="N", min=1, help="The number of timed decoding passes.")] = 16,
     as_json: options.Json = False,
@@ -48,7 +52,7 @@ def bench(
 
     Without a model, the disk is that of the current folder.
     """
-    settings = EngineSettings(memory, threads, context, device=device, vram=vram)
+    settings = EngineSettings(memory, threads, context, device=device, vram=vram, family=family)
     results: dict[str, Any] = {"instruction_set": _core.instruction_set()}
     if model is None:
         count = _core.thread_count(0 if threads is None else whole_number("threads", threads, least=1))
@@ -68,12 +72,25 @@ def bench(
 
 def _measure_model(folder: Path, settings: EngineSettings, prompt_tokens: int, passes: int) -> dict[str, Any]:
     plan = settings.plan(folder)
-    if max(prompt_tokens, SHORT_PROMPT + passes) >= plan.context:
+    warm_up = WARM_UP_PASSES if plan.expert_bytes else 1
+    if max(prompt_tokens, SHORT_PROMPT + max(passes, warm_up)) >= plan.context:
         raise NoriaError(f"lower --prompt-tokens or --max-tokens to fit the context of {plan.context} tokens")
     prompt = random.Random(0).choices(range(plan.vocabulary), k=max(prompt_tokens, SHORT_PROMPT))
 
+    seeds = itertools.count()
+
     def generate(llm: LLM, length: int, tokens: int) -> None:
-        llm.generate(prompt[:length], max_tokens=tokens, temperature=0, end_tokens=[])
+        # A greedy answer to noise repeats itself, which would flatter the cache of experts.
+        temperature = 1 if plan.expert_bytes else 0
+        llm.generate(
+            prompt[:length],
+            max_tokens=tokens,
+            temperature=temperature,
+            top_k=0,
+            top_p=1,
+            seed=next(seeds),
+            end_tokens=[],
+        )
 
     start = time.perf_counter()
     llm = options.open_model(folder, settings)
@@ -83,7 +100,7 @@ def _measure_model(folder: Path, settings: EngineSettings, prompt_tokens: int, p
 
     before = measure_limits(plan, folder, LIMIT_SECONDS)
     llm = options.open_model(folder, settings)
-    generate(llm, SHORT_PROMPT, 2)  # Fills the resident weights, and pins them for a card.
+    generate(llm, SHORT_PROMPT, warm_up + 1)  # Fills the resident weights, and pins them for a card.
     warm = llm.stats.decode
     generate(llm, SHORT_PROMPT, passes + 1)
     earlier = llm.stats
@@ -96,7 +113,8 @@ def _measure_model(folder: Path, settings: EngineSettings, prompt_tokens: int, p
 
     # Machines drift, so the limits are the mean of those before and after.
     limits = mean_of(before, measure_limits(plan, folder, LIMIT_SECONDS))
-    speed = expected_speed(plan, limits)
+    hit_rate = expert_hit_rate(earlier.decode, warm)
+    speed = expected_speed(plan, limits, hit_rate)
     peak = (limits.card or limits).operations_per_s
     least_seconds = pass_seconds(plan, limits, prompt_tokens) | {"arithmetic": operations / peak}
     decode_rate = passes / (earlier.decode.seconds - warm.seconds)
@@ -117,6 +135,7 @@ def _measure_model(folder: Path, settings: EngineSettings, prompt_tokens: int, p
             "limit": speed.decode_limit,
             "share_of_limit": decode_rate / speed.decode_tokens_per_s,
             "read_bytes_per_token": (earlier.decode.bytes_read - warm.bytes_read) / passes,
+            "expert_hit_rate": hit_rate,
         },
         "prefill": {
             "tokens": prompt_tokens,
@@ -139,7 +158,7 @@ def _describe(results: dict[str, Any]) -> str:
         rows.append(("Card", describe_card(CardLimits(**limits["card"]))))
     if "decode" in results:
         first, decode, prefill = results["first_token"], results["decode"], results["prefill"]
-        budget = results["memory_bytes"]
+        budget, hits = results["memory_bytes"], decode["expert_hit_rate"]
         rows += [
             (
                 "Budget",
@@ -153,7 +172,8 @@ def _describe(results: dict[str, Any]) -> str:
             (
                 "Decode",
                 f"{describe_rate(decode['tokens_per_s'])}, {decode['share_of_limit']:.0%} of the limit "
-                f"({decode['limit']})",
+                f"({decode['limit']})"
+                + ("" if hits is None else f"; {hits:.0%} of the experts came from the cache"),
             ),
             (
                 f"Prefill of {prefill['tokens']}",

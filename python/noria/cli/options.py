@@ -30,6 +30,10 @@ Vram = Annotated[
         metavar="SIZE", help="The most to use of the card's memory. Default: what is free, less a margin."
     ),
 ]
+Family = Annotated[
+    str | None,
+    Option(metavar="TYPE", help="Run the model as this model_type, such as llama, whatever it is called."),
+]
 Yes = Annotated[bool, Option("--yes", "-y", help="Do not ask before a large download.")]
 Json = Annotated[bool, Option("--json", help="Print one JSON object.")]
 

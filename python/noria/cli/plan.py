@@ -19,10 +19,11 @@ def plan(
     context: options.Context = None,
     device: options.Device = "auto",
     vram: options.Vram = None,
+    family: options.Family = None,
     as_json: options.Json = False,
 ) -> None:
     """Show what goes where, and the speed to expect. Needs only the model's config.json."""
-    settings = EngineSettings(memory, threads, context, device=device, vram=vram)
+    settings = EngineSettings(memory, threads, context, device=device, vram=vram, family=family)
     folder = locate(model, settings, weights=False)
     layout = settings.plan(folder, assume_card=True)
     warn_of_slowness(folder, layout)
@@ -33,6 +34,13 @@ def plan(
         print(json.dumps(fields | {"limits": asdict(limits), "expected": vars(speed)}))
     else:
         print(_describe(layout, limits, speed))
+
+
+def _describe_experts(layout: _core.Plan) -> list[tuple[str, str]]:
+    if not layout.expert_bytes:
+        return []
+    cache, experts = format_size(layout.expert_cache_bytes), format_size(layout.expert_bytes)
+    return [("  cache of experts", f"{cache} of {experts}; a token uses {layout.expert_share:.1%} of them")]
 
 
 def _describe_card(layout: _core.Plan, limits: Limits) -> list[tuple[str, str]]:
@@ -52,6 +60,7 @@ def _describe(layout: _core.Plan, limits: Limits, speed: Speed) -> str:
     billions = layout.parameters / 1e9
     count = f"{billions:.1f} billion" if billions >= 1 else f"{billions * 1000:.1f} million"
     least, whole = layout.minimum_memory_bytes // MiB, format_size(layout.all_resident_memory_bytes)
+    even = ", if all experts are chosen equally often" if layout.expert_bytes else ""
     bounded = f" (the model allows {layout.model_context})" if layout.context < layout.model_context else ""
     return table(
         [
@@ -62,7 +71,8 @@ def _describe(layout: _core.Plan, limits: Limits, speed: Speed) -> str:
                 "Memory",
                 f"{format_size(layout.memory_bytes)} (the least is {least}M; {whole} holds everything)",
             ),
-            ("  resident weights", format_size(layout.resident_bytes)),
+            ("  resident weights", format_size(layout.resident_bytes - layout.expert_cache_bytes)),
+            *_describe_experts(layout),
             ("  read-ahead ring", format_size(layout.ring_bytes)),
             ("  program", format_size(layout.overhead_bytes + layout.workspace_bytes)),
             (
@@ -71,7 +81,7 @@ def _describe(layout: _core.Plan, limits: Limits, speed: Speed) -> str:
             ),
             *_describe_card(layout, limits),
             ("Context", f"{layout.context} tokens{bounded}"),
-            ("Read for each token", format_size(layout.read_bytes_per_token)),
+            ("Read for each token", format_size(layout.read_bytes_per_token) + even),
             (
                 "Answering",
                 f"up to {describe_rate(speed.decode_tokens_per_s)}, limited by {speed.decode_limit}",

@@ -1,10 +1,11 @@
 """Lays out what the commands print."""
 
 from collections.abc import Sequence
+from typing import Any
 
 from noria import _core
 from noria._core import format_size
-from noria.speed import describe_rate
+from noria.speed import describe_rate, expert_hit_rate
 
 # With this few rows in a pass, multiplying takes as long as bringing the weights from memory.
 MEMORY_BOUND_ROWS = 4
@@ -19,7 +20,7 @@ def per_second(count: float, seconds: float) -> float:
     return count / seconds if seconds > 0 else 0.0
 
 
-def profile_of(stats: _core.PassStats) -> dict[str, float | str]:
+def profile_of(stats: _core.PassStats) -> dict[str, Any]:
     """Where the time of some passes went. The disk's seconds overlap the others, which add up."""
     arithmetic = stats.matmul_seconds + stats.attention_seconds + stats.other_seconds
     limit = "memory speed" if stats.rows <= MEMORY_BOUND_ROWS * stats.passes else "arithmetic"
@@ -32,12 +33,14 @@ def profile_of(stats: _core.PassStats) -> dict[str, float | str]:
         "waiting_seconds": stats.waiting_seconds,
         "bus_seconds": stats.bus_seconds,
         "overhead_seconds": max(0.0, stats.seconds - arithmetic - stats.waiting_seconds - stats.bus_seconds),
+        "expert_hit_rate": expert_hit_rate(stats),
         "limit": "disk" if stats.disk_seconds > arithmetic + stats.bus_seconds else limit,
     }
 
 
 def describe_profile(name: str, stats: _core.PassStats, on_card: bool) -> str:
     profile = profile_of(stats)
+    hits = profile["expert_hit_rate"]
 
     def time(key: str) -> str:
         return f"{profile[key]:.2f} s ({per_second(float(profile[key]), stats.seconds):.0%})"
@@ -57,6 +60,7 @@ def describe_profile(name: str, stats: _core.PassStats, on_card: bool) -> str:
                 if on_card
                 else []
             ),
+            *([] if hits is None else [("  experts in the cache", f"{hits:.0%}")]),
             ("  overhead", time("overhead_seconds")),
             ("  the limit", str(profile["limit"])),
         ]

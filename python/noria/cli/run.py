@@ -32,6 +32,7 @@ def run(
     context: options.Context = None,
     device: options.Device = "auto",
     vram: options.Vram = None,
+    family: options.Family = None,
     max_tokens: Annotated[int | None, Option(metavar="N", help="The longest answer, in tokens.")] = None,
     temperature: Annotated[float | None, Option(metavar="T", help="0 is greedy.")] = None,
     top_p: Annotated[
@@ -58,7 +59,7 @@ def run(
     """Answer one prompt. Sampling options that are left out follow the model's generation_config.json."""
     if prompt is None or prompt == "-":
         prompt = _read_prompt()
-    settings = EngineSettings(memory, threads, context, device=device, vram=vram)
+    settings = EngineSettings(memory, threads, context, device=device, vram=vram, family=family)
     llm = options.open_model(locate(model, settings, ask=not yes, for_text=True), settings)
     stream = llm.stream(
         prompt,

@@ -23,7 +23,11 @@ struct Split {
   size_t count() const { return divide_up(total, step); }
   size_t first(size_t part) const { return part * step; }
   size_t size(size_t part) const { return std::min(step, total - first(part)); }
-  Matrix rows(Matrix matrix, size_t part) const { return matrix.row_range(first(part), size(part)); }
+
+  template <class Rows>
+  Rows rows(Rows matrix, size_t part) const {
+    return matrix.row_range(first(part), size(part));
+  }
 
   size_t total;
   size_t step;
@@ -67,29 +71,55 @@ class CpuBackend final : public Backend {
     });
   }
 
-  void norm(Matrix input, NormKind kind, float epsilon, Matrix scale, Matrix bias, Matrix output) override {
-    by_rows(input, [=, this](const Split& split, size_t part) {
-      kernels_.norm(split.rows(input, part), kind, epsilon, scale.address, bias.address,
-                    split.rows(output, part));
+  void mix_rows(Matrix source, std::vector<Pick> picks, Matrix output) override {
+    const size_t each = picks.size() / output.rows;
+    const auto all = std::make_shared<const std::vector<Pick>>(std::move(picks));
+    by_rows(output, [=, this](const Split& split, size_t part) {
+      kernels_.mix_rows(source, std::span(*all).subspan(split.first(part) * each, split.size(part) * each),
+                        split.rows(output, part));
     });
   }
 
-  void activate(Matrix values, Activation activation, Matrix factors) override {
+  void copy_heads(Heads source, Heads destination) override {
+    by_rows(source, [=](const Split& split, size_t part) {
+      for (size_t row = split.first(part); row < split.first(part) + split.size(part); ++row) {
+        for (size_t head = 0; head < source.count; ++head) {
+          for (size_t i = 0; i < source.first.columns; ++i)
+            destination[head].row(row)[i] = source[head].row(row)[i];
+        }
+      }
+    });
+  }
+
+  void norm(Heads input, NormKind kind, float epsilon, Matrix scale, Matrix bias, Heads output) override {
+    by_rows(input, [=, this](const Split& split, size_t part) {
+      for (size_t head = 0; head < input.count; ++head) {
+        kernels_.norm(split.rows(input[head], part), kind, epsilon, scale.address, bias.address,
+                      split.rows(output[head], part));
+      }
+    });
+  }
+
+  void activate(Matrix values, Activation activation, Matrix factors, Matrix output) override {
+    if (factors.rows == 1) factors.stride = 0;
     by_rows(values, [=, this](const Split& split, size_t part) {
-      kernels_.activate(split.rows(values, part), activation, split.rows(factors, part));
+      kernels_.activate(split.rows(values, part), activation, split.rows(factors, part),
+                        split.rows(output, part));
     });
   }
 
-  void rotate(Matrix heads, size_t head_size, Matrix angles) override {
+  void rotate(Heads heads, Pairing pairing, Matrix angles) override {
     by_rows(heads, [=, this](const Split& split, size_t part) {
-      kernels_.rotate(split.rows(heads, part), head_size, split.rows(angles, part));
+      for (size_t head = 0; head < heads.count; ++head)
+        kernels_.rotate(split.rows(heads[head], part), pairing, split.rows(angles, part));
     });
   }
 
-  Operand pack(Matrix input, Format format, const Buffer& room) override {
-    const Operand operand{room.get(), input.rows, input.columns, format};
+  Operand pack(Matrix input, const WeightView& weight, const Buffer& room) override {
+    const Operand operand{room.get(), input.rows, input.columns, weight.format, weight.layout};
     by_rows(input, [=, this](const Split& split, size_t part) {
-      kernels_.pack(split.rows(input, part), format, packed(operand, split.first(part), 0));
+      kernels_.pack(split.rows(input, part), operand_format(operand.format, operand.layout),
+                    packed(operand, split.first(part), 0));
     });
     return operand;
   }
@@ -112,32 +142,60 @@ class CpuBackend final : public Backend {
     queue_.submit(rows.count() * outputs.count(), matmul_, std::move(task), start);
   }
 
-  void attend(const AttentionShape& shape, std::vector<KvRun> runs, Matrix qkv, Matrix output) override {
+  void multiply_heads(Heads input, Tile tile, HeadWeights weights, Heads output) override {
+    const Split rows(input.first.rows, divide_up(input.first.rows, most_queries));
+    after_product_ = false;
+    queue_.submit(rows.count() * input.count, matmul_,
+                  [=, this, tile = std::move(tile)](size_t item, unsigned thread) {
+                    const size_t head = item / rows.count();
+                    const size_t part = item % rows.count();
+                    const WeightView own = weights.of(head, tile.view);
+                    const PackedRows room{scratch(thread).queries.data(), rows.size(part) * block_words};
+                    kernels_.pack(rows.rows(input[head], part), operand_format(own.format, own.layout), room);
+                    kernels_.multiply({room, own, rows.rows(output[head], part), 0, own.outputs(), false},
+                                      scratch(thread));
+                  });
+  }
+
+  void attend(const AttentionShape& shape, std::vector<KvRun> runs, const AttentionInput& input,
+              Matrix output) override {
     struct Work {
       AttentionShape shape;
       std::vector<KvRun> runs;
+      AttentionInput input;
       std::vector<AttentionPart> parts;
     };
-    const auto work = std::make_shared<Work>(Work{shape, std::move(runs), {}});
+    const auto work = std::make_shared<Work>(Work{shape, std::move(runs), input, {}});
+    // Where KV heads are too few to go round, the threads share their queries.
+    const size_t least_parts = divide_up(queue_.threads(), shape.kv_heads * work->runs.size());
     for (const KvRun& run : work->runs) {
-      const size_t queries = run.rows * (shape.heads / shape.kv_heads);
+      const size_t count = run.rows * (shape.heads / shape.kv_heads);
+      const Split queries(count, std::max(least_parts, divide_up(count, most_queries)));
       // The latest queries have the most to read, so they go first.
-      for (size_t block = divide_up(queries, most_queries); block-- > 0;) {
-        const size_t first = block * most_queries;
+      for (size_t part = queries.count(); part-- > 0;) {
         for (size_t head = 0; head < shape.kv_heads; ++head) {
           work->parts.push_back(
-              {&work->shape, &run, head, first, std::min(most_queries, queries - first), qkv, output});
+              {&work->shape, &run, head, queries.first(part), queries.size(part), &work->input, output});
         }
       }
     }
-    const Split heads(shape.kv_heads, divide_up(qkv.rows * qkv.columns, least_item_values));
+    const Split heads(shape.kv_heads, divide_up(2 * input.keys.rows * input.keys.columns, least_item_values));
     submit(heads.count(), attention_, [=, this](size_t part, unsigned) {
       for (size_t head = heads.first(part); head < heads.first(part) + heads.size(part); ++head) {
-        for (const KvRun& run : work->runs) store_kv(work->shape, run, head, qkv);
+        for (const KvRun& run : work->runs) store_kv(work->shape, run, head, work->input);
       }
     });
     submit(work->parts.size(), attention_, [this, work](size_t part, unsigned thread) {
       kernels_.attend(work->parts[part], scratch(thread));
+    });
+  }
+
+  void recur(const RecurrentShape& shape, std::vector<KvRun> runs, const RecurrentInput& input,
+             Matrix output) override {
+    const size_t parts = runs.size() * shape.key_heads;
+    submit(parts, attention_, [=, this, runs = std::move(runs)](size_t part, unsigned thread) {
+      kernels_.recur({&shape, &runs[part / shape.key_heads], part % shape.key_heads, &input, output},
+                     scratch(thread));
     });
   }
 
@@ -171,35 +229,39 @@ class CpuBackend final : public Backend {
   }
 
   template <class Body>
-  void by_rows(Matrix matrix, const Body& body) {
-    const size_t worthwhile = divide_up(matrix.rows * matrix.columns, least_item_values);
-    const Split split(matrix.rows, std::min(worthwhile, size_t{4} * queue_.threads()));
+  void by_rows(Heads heads, const Body& body) {
+    const size_t worthwhile =
+        divide_up(heads.first.rows * heads.first.columns * heads.count, least_item_values);
+    const Split split(heads.first.rows, std::min(worthwhile, size_t{4} * queue_.threads()));
     submit(split.count(), other_, [split, body](size_t part, unsigned) { body(split, part); });
   }
 
   Split split_outputs(const WeightView& weight, size_t rows) const {
     if (rows > few_rows) return {weight.outputs(), weight.outputs(), panel_outputs};
     // Cutting an input-major weight finely would leave only slivers of each stored row.
-    const size_t bytes = weight.rows * weight.format.row_bytes(weight.columns);
-    const size_t parts = weight.layout == Layout::input_major ? 1 : divide_up(bytes, few_row_item_bytes);
+    if (weight.layout == Layout::input_major) return {weight.outputs(), queue_.threads(), run_values};
+    const size_t parts = divide_up(weight.plane_bytes(0), few_row_item_bytes);
     return {weight.outputs(), round_up(parts, queue_.threads()), group_outputs};
   }
 
   PackedRows packed(Operand operand, size_t row, size_t column) const {
     const size_t block_stride = operand.rows * block_words;
-    const size_t block = column / kernels_.block_columns(operand.format);
+    const size_t block = column / kernels_.block_columns(operand_format(operand.format, operand.layout));
     return {reinterpret_cast<uint32_t*>(operand.address) + block * block_stride + row * block_words,
             block_stride};
   }
 
-  void store_kv(const AttentionShape& shape, const KvRun& run, size_t kv_head, Matrix qkv) const {
+  void store_kv(const AttentionShape& shape, const KvRun& run, size_t kv_head,
+                const AttentionInput& input) const {
     for (size_t row = 0; row < run.rows; ++row) {
-      const float* key = qkv.row(run.first_row + row) + (shape.heads + kv_head) * shape.head_size;
-      const float* value = key + shape.kv_heads * shape.head_size;
+      const auto store = [&](Matrix heads, std::byte* place) {
+        kernels_.store_kv(heads.row(run.first_row + row) + kv_head * shape.head_size, shape.head_size,
+                          shape.kv_format, place);
+      };
       const size_t slot = run.first_slot + row;
       const auto page = HeadPage::holding(slot, kv_head, run.pages, shape);
-      kernels_.store_kv(key, shape.head_size, shape.kv_format, page.key(slot));
-      kernels_.store_kv(value, shape.head_size, shape.kv_format, page.value(slot));
+      store(input.keys, page.key(slot));
+      if (input.values) store(input.values, page.value(slot));
     }
   }
 

@@ -1,51 +1,10 @@
 #pragma once
 
-#include "backend/cpu/kernels.h"
-#include "backend/cpu/vector.h"
+#include "backend/cpu/arithmetic.h"
 
-// Turns stored weights into what the matmul consumes: vectors that hold one word of `lanes` outputs.
+// Turns weights that are stored value by value into what the matmul consumes: vectors that hold one word
+// of `lanes` outputs.
 namespace noria::cpu::NORIA_ISA {
-
-// Weights are decoded this many inputs at a time: a cache line of 16-bit values.
-constexpr size_t chunk_inputs = 32;
-
-template <class Primitives>
-concept MultipliesBf16 = requires(Floats vector) {
-  Primitives::dot_pairs(vector, vector, vector);
-};
-
-template <class Stored>
-constexpr bool uses_pairs = std::is_same_v<Stored, Bf16>&& MultipliesBf16<Simd>;
-
-// What a word is, and how two are multiplied.
-template <bool Pairs, class Primitives = Simd>
-struct Arithmetic {
-  static constexpr size_t word_inputs = Pairs ? 2 : 1;
-  static constexpr size_t chunk_words = chunk_inputs / word_inputs;
-  static constexpr size_t block_inputs = block_words * word_inputs;
-
-  static Floats multiply_add(Floats weights, Floats activations, Floats sums) {
-    if constexpr (Pairs) {
-      return Primitives::dot_pairs(weights, activations, sums);
-    } else {
-      return Primitives::fma(weights, activations, sums);
-    }
-  }
-
-  // Packs one row, padding its last chunk with zeros.
-  static void pack(const float* values, size_t count, PackedRows packed, size_t row) {
-    for (size_t input = 0; input < round_up(count, chunk_inputs); input += lanes * word_inputs) {
-      Floats words = load_until(values, input, count);
-      if constexpr (Pairs)
-        words = Primitives::round_to_pairs(words, load_until(values, input + lanes, count));
-      store(word_at(packed, input) + row * block_words, words);
-    }
-  }
-
-  static uint32_t* word_at(PackedRows packed, size_t input) {
-    return packed.words + input / block_inputs * packed.block_stride + input % block_inputs / word_inputs;
-  }
-};
 
 // Stored rows of `bytes` each, `stride` apart.
 struct Patch {
@@ -55,16 +14,23 @@ struct Patch {
   size_t bytes = 0;
 };
 
+// A panel is cut into strips of as many outputs as the registers hold: [strip][word][output].
+constexpr size_t strip_outputs = Simd::kernel_vectors * lanes;
+
+inline uint32_t* panel_column(uint32_t* panel, size_t output) {
+  return panel + round_down(output, strip_outputs) * panel_words + output % strip_outputs;
+}
+
 template <class Stored, Layout Order>
 class Decoder {
  public:
-  using Math = Arithmetic<uses_pairs<Stored>>;
+  using Math = ArithmeticFor<Stored>;
   static constexpr bool output_major = Order == Layout::output_major;
   static constexpr size_t value_bytes = Stored::value_bytes;
 
   explicit Decoder(const WeightView& weight)
-      : values_(weight.planes[0]),
-        stride_(weight.columns * value_bytes),
+      : values_(weight.planes[0].start),
+        stride_(weight.planes[0].pitch.stride),
         outputs_(weight.outputs()),
         inputs_(weight.inputs()) {}
 
@@ -93,7 +59,15 @@ class Decoder {
     whole_chunk(start, stride, consume, [](size_t, const std::byte*) {});
   }
 
-  // The same for a chunk that lies inside the weight. Calls touch(row, address) for each cache line's worth.
+  // Writes the words of `lanes` outputs, from `input` to `end`, `pitch` apart.
+  [[gnu::noinline]] void decode(size_t output, size_t input, size_t end, uint32_t* column, size_t pitch) {
+    for (; input < end; input += chunk_inputs, column += Math::chunk_words * pitch) {
+      chunk(output, input,
+            [&](size_t word, Floats weights) NORIA_INLINE { store(column + word * pitch, weights); });
+    }
+  }
+
+  // Like `chunk`, for one that lies inside the weight. Calls touch(row, address) for each cache line's worth.
   template <class Consume, class Touch>
   [[gnu::always_inline]] static void whole_chunk(const std::byte* start, size_t stride,
                                                  const Consume& consume, const Touch& touch) {
@@ -124,14 +98,16 @@ class Decoder {
                                                      const Consume& consume, const Touch& touch) {
     // BF16 is transposed two values to a lane, which halves the shuffles.
     constexpr bool paired = std::is_same_v<Stored, Bf16>;
-    constexpr size_t load_inputs = paired ? 2 * lanes : lanes;
+    constexpr size_t load_inputs = paired || uses_pairs<Stored> ? 2 * lanes : lanes;
     unroll<chunk_inputs / load_inputs>([&](auto part) NORIA_INLINE {
       constexpr size_t offset = part * load_inputs * value_bytes;
       Floats block[lanes];
       const std::byte* row = start + offset;
       unroll<lanes>([&](auto lane) NORIA_INLINE {
         if constexpr (offset % cache_line == 0) touch(lane, row);
-        block[lane] = paired ? load(row) : Stored::template decode_lanes<Simd>(row);
+        block[lane] = paired ? load(row) : Math::words_of([&](size_t first) NORIA_INLINE {
+          return Stored::template decode_lanes<Simd>(row + first * value_bytes);
+        });
         row += stride;
       });
       Simd::transpose(block);

@@ -26,7 +26,8 @@ std::vector<const Kernels*> supported_kernels() {
   const bool avx2 = f16c && __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma");
   const bool avx512 = avx2 && __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512bw") &&
                       __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512vl");
-  if (avx512 && __builtin_cpu_supports("avx512bf16")) supported.push_back(&avx512bf16_kernels);
+  const bool vnni = avx512 && __builtin_cpu_supports("avx512vnni");
+  if (vnni && __builtin_cpu_supports("avx512bf16")) supported.push_back(&avx512bf16_kernels);
   if (avx512) supported.push_back(&avx512_kernels);
   if (avx2) supported.push_back(&avx2_kernels);
 #elif defined(__aarch64__)

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "backend/cpu/decoder.h"
+#include "backend/cpu/arithmetic.h"
 
 // Loops that do nothing but multiply or read, to find what the machine can do at best.
 namespace noria::cpu::NORIA_ISA {
@@ -9,15 +9,15 @@ inline void keep_result(Floats vector) { [[maybe_unused]] const volatile float r
 
 inline size_t exercise_arithmetic(Format format, size_t rounds) {
   return format.visit([&]<class Stored>(Stored) {
-    using Math = Arithmetic<uses_pairs<Stored>>;
-    constexpr size_t chains = Simd::kernel_rows * Simd::kernel_vectors;
+    using Math = ArithmeticFor<Stored>;
+    constexpr size_t chains = Math::kernel_rows * Simd::kernel_vectors;
     const volatile float unknown = 1e-3F;
     const Floats factor = splat(unknown);
     Floats sums[chains];
     unroll<chains>([&](auto i) { sums[i] = splat(unknown); });
     for (size_t round = 0; round < rounds; ++round) {
       unroll<chains>([&](auto i) NORIA_INLINE {
-        sums[i] = Math::multiply_add(sums[i], factor, uses_pairs<Stored> ? sums[i] : factor);
+        sums[i] = Math::multiply_add(sums[i], factor, Math::word_inputs > 1 ? sums[i] : factor);
       });
     }
     unroll<chains>([&](auto i) { keep_result(sums[i]); });

@@ -4,6 +4,7 @@
 #include "backend/cpu/elementwise.h"
 #include "backend/cpu/exercise.h"
 #include "backend/cpu/matmul.h"
+#include "backend/cpu/recurrence.h"
 
 namespace noria::cpu {
 
@@ -14,7 +15,9 @@ extern constinit const Kernels NORIA_KERNELS{
     .multiply = NORIA_ISA::multiply,
     .store_kv = NORIA_ISA::store_kv,
     .attend = NORIA_ISA::attend,
+    .recur = NORIA_ISA::recur,
     .add = NORIA_ISA::add,
+    .mix_rows = NORIA_ISA::mix_rows,
     .norm = NORIA_ISA::norm,
     .activate = NORIA_ISA::activate,
     .rotate = NORIA_ISA::rotate,

@@ -9,9 +9,21 @@
 
 namespace noria::cpu {
 
-// A word is 32 bits of a row: a float, or two BF16 values where the processor multiplies those.
+// A word is 32 bits of a row: a float, two BF16 values where the processor multiplies those, or four bytes.
 // Packed activations are laid out [block][row][block_words].
 constexpr size_t block_words = 128;
+
+// A panel holds a block of each output's weights, and any scales.
+constexpr size_t panel_words = block_words + 8;
+
+// Formats with no kernel of their own are decoded to floats, this many inputs and outputs at a time.
+constexpr size_t staged_inputs = 128;
+constexpr size_t staged_outputs = 128;
+
+// The format whose activations a weight takes.
+constexpr Format operand_format(Format stored, Layout layout) {
+  return stored.is_plain() || layout == Layout::output_major ? stored : Format::of<F32>();
+}
 
 // Products of up to `few_rows` rows multiply weights as they are decoded, `group_outputs` at a time.
 // Larger ones decode `panel_outputs` into a panel, and take at most `most_product_rows`.
@@ -46,19 +58,30 @@ struct AttentionPart {
   size_t kv_head = 0;
   size_t first_query = 0;
   size_t queries = 0;
-  Matrix qkv;
+  const AttentionInput* input = nullptr;
+  Matrix output;
+};
+
+// The steps of one run for one key head.
+struct RecurrentPart {
+  const RecurrentShape* shape = nullptr;
+  const KvRun* run = nullptr;
+  size_t key_head = 0;
+  const RecurrentInput* input = nullptr;
   Matrix output;
 };
 
 // One thread's working memory.
 struct alignas(64) Scratch {
-  std::array<uint32_t, block_words * panel_outputs> panel;
+  std::array<uint32_t, panel_words * panel_outputs> panel;
   std::array<float, most_product_rows * panel_outputs> sums;
+  std::array<float, staged_inputs * staged_outputs> staged;
+  std::array<float, RecurrentShape::most_channels> channels;
 
-  std::array<uint32_t, most_queries * AttentionShape::largest_head> queries;
+  std::array<uint32_t, most_queries * round_up(AttentionShape::largest_head, block_words)> queries;
   std::array<float, most_queries * AttentionShape::page_slots> scores;
   std::array<uint32_t, most_queries * block_words> shares;
-  std::array<float, most_queries * AttentionShape::largest_head> mixed;
+  std::array<float, most_queries * AttentionShape::largest_value> mixed;
   std::array<std::byte, 2 * AttentionShape::page_slots * AttentionShape::largest_head * sizeof(uint16_t)>
       page;
 };
@@ -71,10 +94,12 @@ struct Kernels {
   void (*multiply)(const Product&, Scratch&);
   void (*store_kv)(const float* values, size_t count, Format, std::byte* slot);
   void (*attend)(const AttentionPart&, Scratch&);
+  void (*recur)(const RecurrentPart&, Scratch&);
   void (*add)(Matrix sum, Matrix addend);
+  void (*mix_rows)(Matrix source, std::span<const Pick>, Matrix output);
   void (*norm)(Matrix input, NormKind, float epsilon, const float* scale, const float* bias, Matrix output);
-  void (*activate)(Matrix values, Activation, Matrix factors);
-  void (*rotate)(Matrix heads, size_t head_size, Matrix angles);
+  void (*activate)(Matrix values, Activation, Matrix factors, Matrix output);
+  void (*rotate)(Matrix head, Pairing, Matrix angles);
 
   // Bare loops that find the machine's limits. The first returns the operations that it did.
   size_t (*exercise_arithmetic)(Format, size_t rounds);

@@ -10,15 +10,16 @@ namespace noria::cpu {
 struct HeadPage {
   std::byte* start;
   size_t slot_bytes;
+  size_t value_offset;
 
   static HeadPage holding(size_t slot, size_t kv_head, std::span<const Buffer> pages,
                           const AttentionShape& shape) {
-    return {pages[slot / AttentionShape::page_slots].get() + kv_head * shape.head_bytes(),
-            shape.slot_bytes()};
+    return {pages[slot / AttentionShape::page_slots].get() + kv_head * shape.head_bytes(), shape.slot_bytes(),
+            shape.value_offset()};
   }
 
   std::byte* key(size_t slot) const { return start + slot % AttentionShape::page_slots * slot_bytes; }
-  std::byte* value(size_t slot) const { return key(slot) + AttentionShape::page_slots * slot_bytes; }
+  std::byte* value(size_t slot) const { return key(slot) + value_offset; }
 
   // Copies a token from its slot in `source` to its position here.
   void take(HeadPage source, Displaced token) const {

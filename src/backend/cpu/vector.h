@@ -99,6 +99,16 @@ inline Floats exp(Floats x) {
   return x < -87.0F ? Floats{} : series * power;
 }
 
+inline Floats silu(Floats x) { return x / (1.0F + exp(-x)); }
+
+// limit * tanh(x / limit)
+inline Floats soft_cap(Floats x, float limit) { return limit - 2 * limit / (exp(x * (2 / limit)) + 1.0F); }
+
+inline Floats to_floats(Words integers) {
+  using Integers = int32_t __attribute__((vector_size(sizeof(Words))));
+  return __builtin_convertvector(same_bits<Integers>(integers), Floats);
+}
+
 [[gnu::always_inline]] inline void prefetch_to_l2(const void* address) { __builtin_prefetch(address, 0, 2); }
 
 // On Zen, weights that are marked as used once come about 5% faster. Intel keeps such a line in the

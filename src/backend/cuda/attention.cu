@@ -1,11 +1,9 @@
 // Paged attention with a running softmax. A block holds the scores of its queries for one page at a time.
 
-#include "backend/cuda/launch.cuh"
+#include "backend/cuda/kv_pages.cuh"
 
 namespace noria::cuda {
 namespace {
-
-constexpr unsigned page_slots = AttentionShape::page_slots;
 
 // A block's threads form a square. Each has some queries, and `span` slots or dimensions, `side` apart.
 constexpr unsigned side = 16;
@@ -15,42 +13,8 @@ constexpr unsigned span = page_slots / side;
 constexpr unsigned chunk = 32;
 constexpr unsigned chunk_span = chunk / side;
 
-// Where a slot's key lies. Its value is `page_slots` heads further on.
-__device__ uint16_t* key_in(const KvTables& tables, const DeviceRun& run, size_t kv_head, size_t slot) {
-  auto* page = reinterpret_cast<uint16_t*>(tables.pages[run.first_page + slot / page_slots]);
-  return page + (2 * kv_head * page_slots + slot % page_slots) * tables.shape.head_size;
-}
-
-template <class Stored>
-__global__ void store_kernel(KvTables tables, Matrix qkv) {
-  const DeviceRun run = tables.runs[blockIdx.y];
-  const size_t slot = run.first_slot + blockIdx.x;
-  if (blockIdx.x >= run.rows || slot / page_slots < tables.first_page || slot / page_slots >= tables.end_page)
-    return;
-  const size_t size = tables.shape.head_size;
-  const size_t width = tables.shape.kv_heads * size;
-  const float* keys = qkv.row(run.first_row + blockIdx.x) + tables.shape.heads * size;
-  for (size_t i = threadIdx.x; i < width; i += block_threads) {
-    uint16_t* key = key_in(tables, run, i / size, slot) + i % size;
-    key[0] = Stored::encode(keys[i]);
-    key[page_slots * size] = Stored::encode(keys[width + i]);
-  }
-}
-
-// One thread moves the same value of every token, since a token's slot may be another's position.
-__global__ void settle_kernel(KvTables tables) {
-  const DeviceRun run = tables.runs[0];
-  const size_t size = tables.shape.head_size;
-  const size_t i = thread_column();
-  if (i >= tables.shape.kv_heads * size) return;
-  for (size_t index = 0; index < run.displaced; ++index) {
-    const Displaced token = tables.displaced[index];
-    const uint16_t* from = key_in(tables, run, i / size, token.slot) + i % size;
-    uint16_t* to = key_in(tables, run, i / size, token.position) + i % size;
-    to[0] = from[0];
-    to[page_slots * size] = from[page_slots * size];
-  }
-}
+// With wider values than this, a thread has registers for one query alone.
+constexpr unsigned usual_value_size = 256;
 
 // The shared memory of a block. The odd widths keep a column's values in different banks.
 template <unsigned Queries>
@@ -70,11 +34,13 @@ template <class Stored, unsigned PerThread, unsigned Chunks>
 struct Block {
   static constexpr unsigned queries = side * PerThread;
 
+  const AttentionShape& shape;
   const KvTables& tables;
+  const AttentionInput& input;
   Shared<queries>& shared;
   const DeviceRun run = tables.runs[blockIdx.z];
-  const size_t size = tables.shape.head_size;
-  const size_t group = tables.shape.heads / tables.shape.kv_heads;
+  const size_t size = shape.head_size;
+  const size_t group = shape.heads / shape.kv_heads;
   const size_t first = size_t{blockIdx.x} * queries;
   const unsigned across = threadIdx.x % side;
   const unsigned down = threadIdx.x / side * PerThread;
@@ -98,7 +64,7 @@ struct Block {
       if (token.position == position) slot = token.slot;
     }
     shared.keys[threadIdx.x] =
-        position < tokens(queries - 1) ? key_in(tables, run, blockIdx.y, slot) : nullptr;
+        position < tokens(queries - 1) ? HeadPages(shape, tables, run, blockIdx.y).key(slot) : nullptr;
   }
 
   // Loads a chunk of the keys, or with an `offset` of the values.
@@ -133,7 +99,7 @@ struct Block {
     }
     for (unsigned q = 0; q < PerThread; ++q) {
       for (unsigned s = 0; s < span; ++s)
-        shared.scores[down + q][across + s * side] = sums[q][s] * tables.shape.scale;
+        shared.scores[down + q][across + s * side] = sums[q][s] * shape.scale;
     }
   }
 
@@ -142,14 +108,21 @@ struct Block {
     __syncthreads();
     const unsigned query = threadIdx.x;
     if (query >= queries) return;
-    const size_t visible = min(minus_or_zero(tokens(query), page * page_slots), size_t{page_slots});
+    const size_t position = tokens(query) - 1;
+    const size_t start = minus_or_zero(shape.first_visible(position), page * page_slots);
+    const size_t end = min(minus_or_zero(position + 1, page * page_slots), size_t{page_slots});
+    const float slope = input.slopes ? input.slopes.address[head(query)] : 0;
     float* scores = shared.scores[query];
     float largest = shared.largest[query];
-    for (unsigned slot = 0; slot < visible; ++slot) largest = fmaxf(largest, scores[slot]);
-    shared.shrink[query] = expf(shared.largest[query] - largest);
+    for (size_t slot = start; slot < end; ++slot) {
+      if (shape.soft_cap > 0) scores[slot] = shape.soft_cap * tanhf(scores[slot] / shape.soft_cap);
+      scores[slot] -= slope * static_cast<float>(position - page * page_slots - slot);
+      largest = fmaxf(largest, scores[slot]);
+    }
+    shared.shrink[query] = start < end ? expf(shared.largest[query] - largest) : 1;
     float total = shared.total[query] * shared.shrink[query];
     for (unsigned slot = 0; slot < page_slots; ++slot) {
-      scores[slot] = slot < visible ? expf(scores[slot] - largest) : 0;
+      scores[slot] = slot >= start && slot < end ? expf(scores[slot] - largest) : 0;
       total += scores[slot];
     }
     shared.largest[query] = largest;
@@ -160,7 +133,7 @@ struct Block {
     NORIA_UNROLL
     for (unsigned part = 0; part < Chunks; ++part) {
       __syncthreads();
-      load_kv(size_t{part} * chunk, page_slots * size);
+      load_kv(size_t{part} * chunk, value_distance(shape));
       __syncthreads();
       for (unsigned q = 0; q < PerThread; ++q) {
         for (unsigned i = 0; i < chunk_span; ++i) mixed[q][part * chunk_span + i] *= shared.shrink[down + q];
@@ -182,10 +155,10 @@ struct Block {
     NORIA_UNROLL
     for (unsigned q = 0; q < PerThread; ++q) {
       if (!exists(down + q)) continue;
-      float* values = output.row(row(down + q)) + head(down + q) * size;
+      float* values = output.row(row(down + q)) + head(down + q) * shape.value_size();
       NORIA_UNROLL
       for (unsigned i = 0; i < Chunks * chunk_span; ++i) {
-        if (across + i * side < size) visit(mixed[q][i], values[across + i * side], down + q);
+        if (across + i * side < shape.value_size()) visit(mixed[q][i], values[across + i * side], down + q);
       }
     }
   }
@@ -193,21 +166,24 @@ struct Block {
 
 template <class Stored, unsigned PerThread, unsigned Chunks>
 __global__ void __launch_bounds__(block_threads)
-    attend_kernel(KvTables tables, Matrix qkv, Matrix output, float* softmax) {
+    attend_kernel(AttentionShape shape, KvTables tables, AttentionInput input, Matrix output,
+                  float* softmax) {
   using Work = Block<Stored, PerThread, Chunks>;
   __shared__ Shared<Work::queries> shared;
-  Work block{tables, shared};
+  Work block{shape, tables, input, shared};
   const size_t end_page = min(tables.end_page, divide_up(block.tokens(Work::queries - 1), page_slots));
-  if (!block.exists(0) || tables.first_page >= end_page) return;
+  const size_t own_first_page = shape.first_visible(block.tokens(0) - 1) / page_slots;
+  const size_t first_page = max(tables.first_page, own_first_page);
+  if (!block.exists(0) || first_page >= end_page) return;
 
-  const bool resume = tables.first_page > 0;
+  const bool resume = first_page > own_first_page;
   const bool keeps_state = threadIdx.x < Work::queries && block.exists(threadIdx.x);
-  float* state = keeps_state
-                     ? softmax + 2 * (block.row(threadIdx.x) * tables.shape.heads + block.head(threadIdx.x))
-                     : nullptr;
+  float* state =
+      keeps_state ? softmax + 2 * (block.row(threadIdx.x) * shape.heads + block.head(threadIdx.x)) : nullptr;
   if (threadIdx.x < Work::queries) {
-    shared.largest[threadIdx.x] = resume && keeps_state ? state[0] : -INFINITY;
-    shared.total[threadIdx.x] = resume && keeps_state ? state[1] : 0;
+    const float sink = input.sinks ? input.sinks.address[block.head(threadIdx.x)] : -INFINITY;
+    shared.largest[threadIdx.x] = resume && keeps_state ? state[0] : sink;
+    shared.total[threadIdx.x] = resume && keeps_state ? state[1] : input.sinks ? 1 : 0;
   }
   __syncthreads();
   if (resume) {
@@ -219,58 +195,46 @@ __global__ void __launch_bounds__(block_threads)
   for (unsigned q = 0; q < PerThread; ++q) {
     const unsigned query = block.down + q;
     query_heads[q] =
-        block.exists(query) ? qkv.row(block.row(query)) + block.head(query) * block.size : nullptr;
+        block.exists(query) ? input.queries.row(block.row(query)) + block.head(query) * block.size : nullptr;
   }
-  for (size_t page = tables.first_page; page < end_page; ++page) {
+  for (size_t page = first_page; page < end_page; ++page) {
     block.find_keys(page);
     block.score(query_heads);
     block.advance_softmax(page);
     block.mix();
   }
 
-  block.for_each_sum(output,
-                     [&](float sum, float& value, unsigned query) { value = sum / shared.total[query]; });
+  // A query may have seen nothing yet.
+  block.for_each_sum(output, [&](float sum, float& value, unsigned query) {
+    value = shared.total[query] == 0 ? 0 : sum / shared.total[query];
+  });
   if (!keeps_state) return;
   state[0] = shared.largest[threadIdx.x];
   state[1] = shared.total[threadIdx.x];
 }
 
 template <class Stored, unsigned PerThread>
-auto kernel_for(size_t head_size) {
-  if (head_size <= size_t{2} * chunk) return attend_kernel<Stored, PerThread, 2>;
-  if (head_size <= size_t{4} * chunk) return attend_kernel<Stored, PerThread, 4>;
-  return attend_kernel<Stored, PerThread, AttentionShape::largest_head / chunk>;
-}
-
-template <class Stored>
-void attend_as(const Stream& stream, const KvTables& tables, Matrix qkv, Matrix output, float* softmax) {
-  constexpr unsigned most_per_thread = 4;
-  const AttentionShape& shape = tables.shape;
-  const size_t queries = tables.longest_run * (shape.heads / shape.kv_heads);
-  const bool few = queries <= side;
-  const dim3 blocks(blocks_for(queries, few ? side : side * most_per_thread), blocks_for(shape.kv_heads, 1),
-                    blocks_for(tables.run_count, 1));
-  launch(stream,
-         few ? kernel_for<Stored, 1>(shape.head_size) : kernel_for<Stored, most_per_thread>(shape.head_size),
-         blocks, block_threads, tables, qkv, output, softmax);
+auto kernel_for(size_t value_size) {
+  if (value_size <= size_t{2} * chunk) return attend_kernel<Stored, PerThread, 2>;
+  if (value_size <= size_t{4} * chunk) return attend_kernel<Stored, PerThread, 4>;
+  if (value_size <= usual_value_size) return attend_kernel<Stored, PerThread, usual_value_size / chunk>;
+  return attend_kernel<Stored, 1, AttentionShape::largest_value / chunk>;
 }
 
 }  // namespace
 
-void store_kv(const Stream& stream, const KvTables& tables, Matrix qkv) {
-  const dim3 blocks(blocks_for(tables.longest_run, 1), blocks_for(tables.run_count, 1));
-  launch(stream, tables.shape.kv_format == Format::of<Bf16>() ? store_kernel<Bf16> : store_kernel<F16>,
-         blocks, block_threads, tables, qkv);
-}
-
-void attend(const Stream& stream, const KvTables& tables, Matrix qkv, Matrix output, float* softmax) {
-  (tables.shape.kv_format == Format::of<Bf16>() ? attend_as<Bf16> : attend_as<F16>)(stream, tables, qkv,
-                                                                                    output, softmax);
-}
-
-void settle(const Stream& stream, const KvTables& tables) {
-  launch(stream, settle_kernel, blocks_for(tables.shape.kv_heads * tables.shape.head_size), block_threads,
-         tables);
+void attend(const Stream& stream, const AttentionShape& shape, const KvTables& tables,
+            const AttentionInput& input, Matrix output, float* softmax) {
+  constexpr unsigned most_per_thread = 4;
+  const size_t size = shape.value_size();
+  const size_t queries = tables.longest_run * (shape.heads / shape.kv_heads);
+  const bool few = queries <= side || size > usual_value_size;
+  const dim3 blocks(blocks_for(queries, few ? side : side * most_per_thread), blocks_for(shape.kv_heads, 1),
+                    blocks_for(tables.run_count, 1));
+  auto kernel = few ? kernel_for<F16, 1>(size) : kernel_for<F16, most_per_thread>(size);
+  if (shape.kv_format == Format::of<Bf16>())
+    kernel = few ? kernel_for<Bf16, 1>(size) : kernel_for<Bf16, most_per_thread>(size);
+  launch(stream, kernel, blocks, block_threads, shape, tables, input, output, softmax);
 }
 
 }  // namespace noria::cuda

@@ -83,11 +83,12 @@ void Blas::multiply(const std::byte* input, size_t input_stride, const WeightVie
   const auto count = [](size_t value) { return static_cast<int>(value); };
   // cuBLAS is column-major, so it sees every matrix transposed: output' = weight' * input'.
   const cublasOperation_t turn = weight.layout == Layout::output_major ? CUBLAS_OP_T : CUBLAS_OP_N;
-  library().check(library().gemm(handle_, turn, CUBLAS_OP_N, count(weight.outputs()), count(output.rows),
-                                 count(weight.inputs()), &one, weight.planes[0], type, count(weight.columns),
-                                 input, type, count(input_stride), &kept, output.address, CUDA_R_32F,
-                                 count(output.stride), CUBLAS_COMPUTE_32F, CUBLAS_GEMM_DEFAULT),
-                  "multiply");
+  library().check(
+      library().gemm(handle_, turn, CUBLAS_OP_N, count(weight.outputs()), count(output.rows),
+                     count(weight.inputs()), &one, weight.planes[0].start, type, count(weight.columns), input,
+                     type, count(input_stride), &kept, output.address, CUDA_R_32F, count(output.stride),
+                     CUBLAS_COMPUTE_32F, CUBLAS_GEMM_DEFAULT),
+      "multiply");
 }
 
 }  // namespace noria::cuda

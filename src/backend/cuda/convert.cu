@@ -5,15 +5,6 @@
 namespace noria::cuda {
 namespace {
 
-// Multiplying by 2 to this power puts `peak` just under 2^15. F16 then neither overflows nor loses small
-// values, and a power of two changes no digit.
-__device__ int fitting_exponent(float peak) {
-  constexpr int reach = 48;
-  int exponent = 0;
-  frexpf(peak, &exponent);
-  return max(-reach, min(reach, 15 - exponent));
-}
-
 template <class Stored>
 __global__ void encode_kernel(Matrix input, std::byte* output, size_t stride, float* peaks) {
   const float* values = input.row(blockIdx.x);
@@ -30,36 +21,44 @@ __global__ void encode_kernel(Matrix input, std::byte* output, size_t stride, fl
     encoded[i] = Stored::encode(values[i] * scale);
 }
 
-template <class Stored>
-__device__ float weight_at(const std::byte* weight, size_t index) {
-  const auto stored = reinterpret_cast<const decltype(Stored::encode(0))*>(weight)[index];
-  return Stored::decode(reinterpret_cast<const std::byte*>(&stored));
+// Calls visit(column, value) for this thread's share of its block's row.
+template <class Stored, class Visit>
+__device__ void for_each_value(const WeightView& weight, Visit visit) {
+  if constexpr (PlainFormat<Stored>) {
+    for (size_t i = threadIdx.x; i < weight.columns; i += block_threads)
+      visit(i, weight_at<Stored>(weight, blockIdx.x, i));
+  } else {
+    for_each_run<Stored>(weight, blockIdx.x, [&](size_t column, const float* values) {
+      NORIA_UNROLL_RUN
+      for (size_t i = 0; i < run_values; ++i) {
+        if (column + i < weight.columns) visit(column + i, values[i]);
+      }
+    });
+  }
 }
 
 template <class Stored>
-__global__ void peak_kernel(const std::byte* weight, size_t columns, float* result) {
+__global__ void peak_kernel(WeightView weight, float* result) {
   float peak = 0;
-  for (size_t i = threadIdx.x; i < columns; i += block_threads) {
-    peak = fmaxf(peak, fabsf(weight_at<Stored>(weight, blockIdx.x * columns + i)));
-  }
+  for_each_value<Stored>(weight, [&](size_t, float value) { peak = fmaxf(peak, fabsf(value)); });
   peak = reduce_block<block_threads>(peak, Largest());
   // Floats that are not negative are ordered as their bits are.
   if (threadIdx.x == 0) atomicMax(reinterpret_cast<unsigned*>(result), same_bits<unsigned>(peak));
 }
 
 template <class Stored>
-__global__ void decode_kernel(const std::byte* weight, size_t columns, uint16_t* output, const float* peak) {
+__global__ void decode_kernel(WeightView weight, uint16_t* output, const float* peak) {
   const float scale = ldexpf(1, fitting_exponent(*peak));
-  for (size_t i = blockIdx.x * columns + threadIdx.x; i < (blockIdx.x + 1) * columns; i += block_threads) {
-    output[i] = F16::encode(weight_at<Stored>(weight, i) * scale);
-  }
+  for_each_value<Stored>(weight, [&](size_t column, float value) {
+    output[blockIdx.x * weight.columns + column] = F16::encode(value * scale);
+  });
 }
 
 __global__ void rescale_kernel(Matrix product, const float* row_peaks, const float* weight_peak, bool undo) {
   const size_t column = thread_column();
   if (column >= product.columns) return;
-  const int exponent =
-      fitting_exponent(row_peaks[blockIdx.y]) + (weight_peak != nullptr ? fitting_exponent(*weight_peak) : 0);
+  const int exponent = (row_peaks != nullptr ? fitting_exponent(row_peaks[blockIdx.y]) : 0) +
+                       (weight_peak != nullptr ? fitting_exponent(*weight_peak) : 0);
   product.row(blockIdx.y)[column] *= ldexpf(1, undo ? -exponent : exponent);
 }
 
@@ -67,9 +66,9 @@ template <class Stored>
 void decode_as(const Stream& stream, const WeightView& weight, std::byte* output, float* peak) {
   const unsigned blocks = blocks_for(weight.rows, 1);
   stream.clear(peak, sizeof *peak);
-  launch(stream, peak_kernel<Stored>, blocks, block_threads, weight.planes[0], weight.columns, peak);
-  launch(stream, decode_kernel<Stored>, blocks, block_threads, weight.planes[0], weight.columns,
-         reinterpret_cast<uint16_t*>(output), peak);
+  launch(stream, peak_kernel<Stored>, blocks, block_threads, weight, peak);
+  launch(stream, decode_kernel<Stored>, blocks, block_threads, weight, reinterpret_cast<uint16_t*>(output),
+         peak);
 }
 
 }  // namespace
@@ -88,8 +87,7 @@ void decode_to_f16(const Stream& stream, const WeightView& weight, std::byte* ou
 
 void rescale(const Stream& stream, Matrix product, const float* row_peaks, const float* weight_peak,
              bool undo) {
-  launch(stream, rescale_kernel, grid_over(product.rows, product.columns), block_threads, product, row_peaks,
-         weight_peak, undo);
+  launch(stream, rescale_kernel, grid_over(product), block_threads, product, row_peaks, weight_peak, undo);
 }
 
 }  // namespace noria::cuda

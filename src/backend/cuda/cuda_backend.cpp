@@ -49,20 +49,29 @@ class CudaBackend final : public Backend {
 
   void add(Matrix sum, Matrix addend) override { cuda::add(stream_, sum, addend); }
 
-  void norm(Matrix input, NormKind kind, float epsilon, Matrix scale, Matrix bias, Matrix output) override {
+  void mix_rows(Matrix source, std::vector<Pick> picks, Matrix output) override {
+    tables_.clear();
+    cuda::mix_rows(stream_, source, tables_.write(picks), picks.size() / output.rows, output);
+  }
+
+  void copy_heads(Heads source, Heads destination) override {
+    cuda::copy_heads(stream_, source, destination);
+  }
+
+  void norm(Heads input, NormKind kind, float epsilon, Matrix scale, Matrix bias, Heads output) override {
     cuda::norm(stream_, input, kind, epsilon, scale.address, bias.address, output);
   }
 
-  void activate(Matrix values, Activation activation, Matrix factors) override {
-    cuda::activate(stream_, values, activation, factors);
+  void activate(Matrix values, Activation activation, Matrix factors, Matrix output) override {
+    cuda::activate(stream_, values, activation, factors, output);
   }
 
-  void rotate(Matrix heads, size_t head_size, Matrix angles) override {
-    cuda::rotate(stream_, heads, head_size, angles);
+  void rotate(Heads heads, Pairing pairing, Matrix angles) override {
+    cuda::rotate(stream_, heads, pairing, angles);
   }
 
-  Operand pack(Matrix input, Format format, const Buffer& room) override {
-    return products_.pack(input, format, room);
+  Operand pack(Matrix input, const WeightView& weight, const Buffer& room) override {
+    return products_.pack(input, weight, room);
   }
 
   void multiply(Operand input, Tile tile, Matrix output) override {
@@ -71,8 +80,20 @@ class CudaBackend final : public Backend {
                   [&](const WeightView& weight) { products_.multiply(input, weight, first_input, output); });
   }
 
-  void attend(const AttentionShape& shape, std::vector<KvRun> runs, Matrix qkv, Matrix output) override {
-    attention_.attend(shape, runs, qkv, output);
+  void multiply_heads(Heads input, Tile tile, HeadWeights weights, Heads output) override {
+    pipeline_.run(std::move(tile), [&](const WeightView& weight) {
+      products_.multiply_heads(input, weight, weights, output);
+    });
+  }
+
+  void attend(const AttentionShape& shape, std::vector<KvRun> runs, const AttentionInput& input,
+              Matrix output) override {
+    attention_.attend(shape, runs, input, output);
+  }
+
+  void recur(const RecurrentShape& shape, std::vector<KvRun> runs, const RecurrentInput& input,
+             Matrix output) override {
+    attention_.recur(shape, runs, input, output);
   }
 
   void settle(const AttentionShape& shape, std::span<const Buffer> pages,

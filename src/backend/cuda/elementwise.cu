@@ -9,8 +9,9 @@ __global__ void add_kernel(Matrix sum, Matrix addend) {
     sum.row(blockIdx.y)[column] += addend.row(addend.rows > 1 ? blockIdx.y : 0)[column];
 }
 
-__global__ void norm_kernel(Matrix input, NormKind kind, float epsilon, const float* scale, const float* bias,
-                            Matrix output) {
+__global__ void norm_kernel(Heads inputs, NormKind kind, float epsilon, const float* scale, const float* bias,
+                            Heads outputs) {
+  const Matrix input = inputs[blockIdx.y];
   const float* values = input.row(blockIdx.x);
   const auto count = static_cast<float>(input.columns);
   float mean = 0;
@@ -23,43 +24,71 @@ __global__ void norm_kernel(Matrix input, NormKind kind, float epsilon, const fl
     squares += (values[i] - mean) * (values[i] - mean);
   const float factor = 1 / sqrtf(reduce_block<block_threads>(squares, Sum()) / count + epsilon);
   for (size_t i = threadIdx.x; i < input.columns; i += block_threads) {
-    output.row(blockIdx.x)[i] = (values[i] - mean) * factor * scale[i] + (bias != nullptr ? bias[i] : 0);
+    outputs[blockIdx.y].row(blockIdx.x)[i] =
+        (values[i] - mean) * factor * (scale != nullptr ? scale[i] : 1) + (bias != nullptr ? bias[i] : 0);
   }
 }
 
-__device__ float activated(float x, Activation activation) {
-  switch (activation) {
-    case Activation::silu:
-      return x / (1 + expf(-x));
-    case Activation::gelu_tanh:
-      return x / (1 + expf(-gelu_slope * (x + gelu_cubic * x * x * x)));
-    case Activation::gelu:
-      return x * erfcf(-x * sqrtf(0.5F)) / 2;
-    case Activation::relu:
+__device__ float activated(float x, float factor, Activation activation) {
+  const float limit = activation.limit;
+  switch (activation.kind) {
+    case Activation::Kind::sigmoid:
+      return factor / (1 + expf(-x));
+    case Activation::Kind::silu:
+      return factor * x / (1 + expf(-x));
+    case Activation::Kind::gelu_tanh:
+      return factor * x / (1 + expf(-gelu_slope * (x + gelu_cubic * x * x * x)));
+    case Activation::Kind::gelu:
+      return factor * x * erfcf(-x * sqrtf(0.5F)) / 2;
+    case Activation::Kind::relu:
+      return factor * (x < 0 ? 0 : x);
+    case Activation::Kind::soft_cap:
+      return factor * limit * tanhf(x / limit);
+    case Activation::Kind::clamped_swish:
+      x = x > limit ? limit : x;
+      return (1 + (fabsf(factor) > limit ? copysignf(limit, factor) : factor)) * x /
+             (1 + expf(-activation.slope * x));
+    case Activation::Kind::identity:
       break;
   }
-  return x < 0 ? 0 : x;
+  return factor * x;
 }
 
-__global__ void activate_kernel(Matrix values, Activation activation, Matrix factors) {
+__global__ void activate_kernel(Matrix values, Activation activation, Matrix factors, Matrix output) {
   const size_t column = thread_column();
   if (column >= values.columns) return;
-  float& value = values.row(blockIdx.y)[column];
-  value = activated(value, activation) * (factors ? factors.row(blockIdx.y)[column] : 1);
+  const float factor = factors ? factors.row(factors.rows > 1 ? blockIdx.y : 0)[column] : 1;
+  output.row(blockIdx.y)[column] = activated(values.row(blockIdx.y)[column], factor, activation);
 }
 
-__global__ void rotate_kernel(Matrix heads, size_t head_size, Matrix angles) {
-  const size_t column = thread_column();
+__global__ void rotate_kernel(Heads heads, Pairing pairing, Matrix angles) {
   const size_t half = angles.columns / 2;
-  const size_t i = column % head_size;
-  if (column >= heads.columns || i >= half) return;
-  float* pair = heads.row(blockIdx.y) + column;
+  const size_t head = thread_column() / half;
+  const size_t i = thread_column() % half;
+  if (head >= heads.count) return;
+  float* pair = heads[head].row(blockIdx.y) + (pairing == Pairing::halves ? i : 2 * i);
+  const size_t partner = pairing == Pairing::halves ? half : 1;
   const float cosine = angles.row(blockIdx.y)[i];
   const float sine = angles.row(blockIdx.y)[half + i];
   const float x = pair[0];
-  const float y = pair[half];
+  const float y = pair[partner];
   pair[0] = x * cosine - y * sine;
-  pair[half] = y * cosine + x * sine;
+  pair[partner] = y * cosine + x * sine;
+}
+
+__global__ void copy_heads_kernel(Heads source, Heads destination) {
+  const size_t head = thread_column() / source.first.columns;
+  const size_t i = thread_column() % source.first.columns;
+  if (head < source.count) destination[head].row(blockIdx.y)[i] = source[head].row(blockIdx.y)[i];
+}
+
+__global__ void mix_rows_kernel(Matrix source, const Pick* picks, size_t picks_per_row, Matrix output) {
+  const size_t column = thread_column();
+  if (column >= output.columns) return;
+  float sum = 0;
+  for (size_t i = blockIdx.y * picks_per_row; i < (blockIdx.y + 1) * picks_per_row; ++i)
+    sum = fmaf(source.row(picks[i].row)[column], picks[i].factor, sum);
+  output.row(blockIdx.y)[column] = sum;
 }
 
 // One thread moves a whole column, since a row may be another's source.
@@ -77,23 +106,30 @@ void check_kernels_run_here() {
 }
 
 void add(const Stream& stream, Matrix sum, Matrix addend) {
-  launch(stream, add_kernel, grid_over(sum.rows, sum.columns), block_threads, sum, addend);
+  launch(stream, add_kernel, grid_over(sum), block_threads, sum, addend);
 }
 
-void norm(const Stream& stream, Matrix input, NormKind kind, float epsilon, const float* scale,
-          const float* bias, Matrix output) {
-  launch(stream, norm_kernel, blocks_for(input.rows, 1), block_threads, input, kind, epsilon, scale, bias,
-         output);
+void norm(const Stream& stream, Heads input, NormKind kind, float epsilon, const float* scale,
+          const float* bias, Heads output) {
+  const dim3 blocks(blocks_for(input.first.rows, 1), blocks_for(input.count, 1));
+  launch(stream, norm_kernel, blocks, block_threads, input, kind, epsilon, scale, bias, output);
 }
 
-void activate(const Stream& stream, Matrix values, Activation activation, Matrix factors) {
-  launch(stream, activate_kernel, grid_over(values.rows, values.columns), block_threads, values, activation,
-         factors);
+void activate(const Stream& stream, Matrix values, Activation activation, Matrix factors, Matrix output) {
+  launch(stream, activate_kernel, grid_over(values), block_threads, values, activation, factors, output);
 }
 
-void rotate(const Stream& stream, Matrix heads, size_t head_size, Matrix angles) {
-  launch(stream, rotate_kernel, grid_over(heads.rows, heads.columns), block_threads, heads, head_size,
-         angles);
+void rotate(const Stream& stream, Heads heads, Pairing pairing, Matrix angles) {
+  launch(stream, rotate_kernel, grid_over(heads.column_range(0, angles.columns / 2)), block_threads, heads,
+         pairing, angles);
+}
+
+void copy_heads(const Stream& stream, Heads source, Heads destination) {
+  launch(stream, copy_heads_kernel, grid_over(source), block_threads, source, destination);
+}
+
+void mix_rows(const Stream& stream, Matrix source, const Pick* picks, size_t picks_per_row, Matrix output) {
+  launch(stream, mix_rows_kernel, grid_over(output), block_threads, source, picks, picks_per_row, output);
 }
 
 void keep_rows(const Stream& stream, Matrix matrix, const size_t* rows, size_t count) {

@@ -12,17 +12,24 @@ namespace noria::cuda {
 void check_kernels_run_here();
 
 void add(const Stream& stream, Matrix sum, Matrix addend);
-void norm(const Stream& stream, Matrix input, NormKind kind, float epsilon, const float* scale,
-          const float* bias, Matrix output);
-void activate(const Stream& stream, Matrix values, Activation activation, Matrix factors);
-void rotate(const Stream& stream, Matrix heads, size_t head_size, Matrix angles);
+void norm(const Stream& stream, Heads input, NormKind kind, float epsilon, const float* scale,
+          const float* bias, Heads output);
+void activate(const Stream& stream, Matrix values, Activation activation, Matrix factors, Matrix output);
+void rotate(const Stream& stream, Heads heads, Pairing pairing, Matrix angles);
+void copy_heads(const Stream& stream, Heads source, Heads destination);
+void mix_rows(const Stream& stream, Matrix source, const Pick* picks, size_t picks_per_row, Matrix output);
 void keep_rows(const Stream& stream, Matrix matrix, const size_t* rows, size_t count);
 
 constexpr size_t few_rows = 8;
 
 // output (+)= input * weight, decoding as it goes. Rows of `input` start on multiples of 32 bytes.
+// Only a plain format may be input-major.
 void multiply_few(const Stream& stream, Matrix input, const WeightView& weight, Matrix output,
                   bool accumulate);
+
+// The weight is plain. If `decode_to_f16` made it, `peak` takes its scale out again.
+void multiply_heads(const Stream& stream, Heads input, const WeightView& weight, const float* peak,
+                    HeadWeights weights, Heads output);
 
 // Writes rows as `format`, `stride` values apart. With `peaks`, it notes each row's largest magnitude there,
 // and scales the row by the power of two that makes it fit F16.
@@ -32,7 +39,7 @@ void encode_rows(const Stream& stream, Matrix input, Format format, std::byte* o
 // Writes a weight as F16, scaled in the same way by the largest magnitude in all of it.
 void decode_to_f16(const Stream& stream, const WeightView& weight, std::byte* output, float* peak);
 
-// Applies those scales to a product, or with `undo` takes them out. `weight_peak` may be null.
+// Applies those scales to a product, or with `undo` takes them out. Either may be null.
 void rescale(const Stream& stream, Matrix product, const float* row_peaks, const float* weight_peak,
              bool undo);
 
@@ -48,7 +55,6 @@ struct DeviceRun {
 };
 
 struct KvTables {
-  AttentionShape shape;
   const DeviceRun* runs;
   size_t run_count;
   size_t longest_run;
@@ -60,12 +66,17 @@ struct KvTables {
   size_t end_page;
 };
 
-void store_kv(const Stream& stream, const KvTables& tables, Matrix qkv);
+void store_kv(const Stream& stream, const AttentionShape& shape, const KvTables& tables,
+              const AttentionInput& input);
 
 // Pages must come in order, over any number of calls. Between calls `softmax` and `output` hold the state.
-void attend(const Stream& stream, const KvTables& tables, Matrix qkv, Matrix output, float* softmax);
+void attend(const Stream& stream, const AttentionShape& shape, const KvTables& tables,
+            const AttentionInput& input, Matrix output, float* softmax);
 
 // Moves the first run's displaced tokens into place.
-void settle(const Stream& stream, const KvTables& tables);
+void settle(const Stream& stream, const AttentionShape& shape, const KvTables& tables);
+
+void recur(const Stream& stream, const RecurrentShape& shape, const KvTables& tables,
+           const RecurrentInput& input, Matrix output);
 
 }  // namespace noria::cuda

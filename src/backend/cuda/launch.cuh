@@ -2,13 +2,6 @@
 
 #include "backend/cuda/kernels.h"
 
-// Arrays stay in registers only if the loops over them are unrolled.
-#if defined(__CUDACC__)
-#define NORIA_UNROLL _Pragma("unroll")
-#else
-#define NORIA_UNROLL
-#endif
-
 namespace noria::cuda {
 
 constexpr unsigned block_threads = 256;
@@ -28,8 +21,8 @@ void launch(const Stream& stream, void (*kernel)(Parameters...), dim3 blocks, un
 }
 
 // A grid with a thread for each value of a matrix.
-inline dim3 grid_over(size_t rows, size_t columns) {
-  return {blocks_for(columns), static_cast<unsigned>(rows)};
+inline dim3 grid_over(Heads heads) {
+  return {blocks_for(heads.count * heads.first.columns), static_cast<unsigned>(heads.first.rows)};
 }
 
 __device__ inline size_t thread_column() { return size_t{blockIdx.x} * blockDim.x + threadIdx.x; }
@@ -50,6 +43,37 @@ __device__ float reduce_block(float value, Join join) {
   value = partial[0];
   for (unsigned i = 1; i < groups; ++i) value = join(value, partial[i]);
   return value;
+}
+
+// Multiplying by 2 to this power puts `peak` just under 2^15. F16 then neither overflows nor loses small
+// values, and a power of two changes no digit.
+__device__ inline int fitting_exponent(float peak) {
+  constexpr int reach = 48;
+  int exponent = 0;
+  frexpf(peak, &exponent);
+  return max(-reach, min(reach, 15 - exponent));
+}
+
+// A value of a plain weight on the card, where rows lie back to back and are aligned.
+template <class Stored>
+__device__ float weight_at(const WeightView& weight, size_t row, size_t column) {
+  const auto stored = reinterpret_cast<const decltype(Stored::encode(0))*>(
+      weight.planes[0].start)[row * weight.columns + column];
+  return Stored::decode(reinterpret_cast<const std::byte*>(&stored));
+}
+
+// Calls visit(column, values) for this thread's share of the runs in a row of a weight on the card.
+template <class Stored, class Visit>
+__device__ void for_each_run(const WeightView& weight, size_t row, Visit visit) {
+  for (size_t column = threadIdx.x * run_values; column < weight.columns; column += blockDim.x * run_values) {
+    float values[run_values];
+    if (BlockFormat<Stored> || weight.columns % run_values == 0) {
+      decode_run<Stored, true>(weight, row, column, values);
+    } else {
+      decode_run<Stored>(weight, row, column, values);
+    }
+    visit(column, values);
+  }
 }
 
 struct Sum {

@@ -67,7 +67,7 @@ double measure_arithmetic(const Card& card, Format format, double seconds) {
 
   double best = 0;
   for (size_t size = largest / 32; size <= largest; size *= 2) {
-    const WeightView weight{type, Layout::output_major, size, size, {factor.get()}};
+    const auto weight = WeightView::dense(type, Layout::output_major, size, size, factor.get());
     const double rate = probe.rate(seconds / 6, [&] {
       blas.multiply(factor.get(), size, weight, {floats, size, size, size}, false);
     });

@@ -14,6 +14,16 @@ struct alignas(Count * sizeof(Value) < 16 ? Count * sizeof(Value) : 16) Bundle {
   Value values[Count];
 };
 
+template <unsigned Rows>
+__device__ void write_sums(const float* sums, Matrix output) {
+  NORIA_UNROLL
+  for (unsigned row = 0; row < Rows; ++row) {
+    if (row >= output.rows) continue;
+    const float sum = reduce_block<dot_threads>(sums[row], Sum());
+    if (threadIdx.x == 0) output.row(row)[blockIdx.x] = sum;
+  }
+}
+
 // A block for each output. Its threads take `Width` inputs at a time.
 template <class Stored, unsigned Rows, unsigned Width>
 __global__ void by_outputs_kernel(Matrix input, const std::byte* weight, Matrix output) {
@@ -33,11 +43,26 @@ __global__ void by_outputs_kernel(Matrix input, const std::byte* weight, Matrix 
       }
     }
   }
-  for (unsigned row = 0; row < Rows; ++row) {
-    if (row >= input.rows) continue;
-    const float sum = reduce_block<dot_threads>(sums[row], Sum());
-    if (threadIdx.x == 0) output.row(row)[blockIdx.x] = sum;
-  }
+  write_sums<Rows>(sums, output);
+}
+
+// The same for a format with scales, whose threads take a run at a time.
+template <class Stored, unsigned Rows>
+__global__ void by_runs_kernel(Matrix input, WeightView weight, Matrix output) {
+  float sums[Rows] = {};
+  for_each_run<Stored>(weight, blockIdx.x, [&](size_t column, const float* values) {
+    NORIA_UNROLL
+    for (unsigned row = 0; row < Rows; ++row) {
+      if (row >= input.rows) continue;
+      const auto inputs = *reinterpret_cast<const Bundle<float, run_values>*>(input.row(row) + column);
+      NORIA_UNROLL_RUN
+      for (size_t i = 0; i < run_values; ++i) {
+        if (BlockFormat<Stored> || column + i < input.columns)
+          sums[row] = fmaf(values[i], inputs.values[i], sums[row]);
+      }
+    }
+  });
+  write_sums<Rows>(sums, output);
 }
 
 constexpr unsigned strip = 32;
@@ -63,19 +88,56 @@ __global__ void by_inputs_kernel(Matrix input, const std::byte* weight, Matrix o
 }
 
 template <class Stored>
-void multiply_as(const Stream& stream, Matrix input, const WeightView& weight, Matrix output,
-                 bool accumulate) {
+void multiply_plain(const Stream& stream, Matrix input, const WeightView& weight, Matrix output,
+                    bool accumulate) {
   if (weight.layout == Layout::input_major) {
     const dim3 blocks(blocks_for(output.columns, strip), blocks_for(input.rows, 1));
-    return launch(stream, by_inputs_kernel<Stored>, blocks, block_threads, input, weight.planes[0], output,
-                  accumulate);
+    return launch(stream, by_inputs_kernel<Stored>, blocks, block_threads, input, weight.planes[0].start,
+                  output, accumulate);
   }
   auto kernel = by_outputs_kernel<Stored, few_rows, 1>;
   if (input.columns % wide_load == 0) {
     kernel = input.rows == 1 ? by_outputs_kernel<Stored, 1, wide_load>
                              : by_outputs_kernel<Stored, few_rows, wide_load>;
   }
-  launch(stream, kernel, blocks_for(output.columns, 1), dot_threads, input, weight.planes[0], output);
+  launch(stream, kernel, blocks_for(output.columns, 1), dot_threads, input, weight.planes[0].start, output);
+}
+
+template <class Stored>
+void multiply_as(const Stream& stream, Matrix input, const WeightView& weight, Matrix output,
+                 bool accumulate) {
+  if constexpr (PlainFormat<Stored>) {
+    multiply_plain<Stored>(stream, input, weight, output, accumulate);
+  } else {
+    launch(stream, input.rows == 1 ? by_runs_kernel<Stored, 1> : by_runs_kernel<Stored, few_rows>,
+           blocks_for(output.columns, 1), dot_threads, input, weight, output);
+  }
+}
+
+// A thread for each output of each head, and for each few rows.
+template <class Stored>
+__global__ void heads_kernel(Heads input, WeightView weight, const float* peak, HeadWeights weights,
+                             Heads output) {
+  const size_t column = thread_column();
+  if (column >= output.first.columns) return;
+  const size_t first_row = blockIdx.z * few_rows;
+  const size_t rows = min(input.first.rows - first_row, size_t{few_rows});
+  const size_t stored_row = weights.first_row + blockIdx.y * weights.step;
+  float sums[few_rows] = {};
+  for (size_t i = 0; i < input.first.columns; ++i) {
+    const float value = weights.layout == Layout::output_major
+                            ? weight_at<Stored>(weight, stored_row + column, i)
+                            : weight_at<Stored>(weight, stored_row + i, column);
+    NORIA_UNROLL
+    for (size_t row = 0; row < few_rows; ++row) {
+      if (row < rows) sums[row] = fmaf(value, input[blockIdx.y].row(first_row + row)[i], sums[row]);
+    }
+  }
+  const float scale = peak != nullptr ? ldexpf(1, -fitting_exponent(*peak)) : 1;
+  NORIA_UNROLL
+  for (size_t row = 0; row < few_rows; ++row) {
+    if (row < rows) output[blockIdx.y].row(first_row + row)[column] = sums[row] * scale;
+  }
 }
 
 }  // namespace
@@ -84,6 +146,16 @@ void multiply_few(const Stream& stream, Matrix input, const WeightView& weight, 
                   bool accumulate) {
   weight.format.visit(
       [&](auto stored) { multiply_as<decltype(stored)>(stream, input, weight, output, accumulate); });
+}
+
+void multiply_heads(const Stream& stream, Heads input, const WeightView& weight, const float* peak,
+                    HeadWeights weights, Heads output) {
+  auto kernel = heads_kernel<F32>;
+  if (weight.format == Format::of<Bf16>()) kernel = heads_kernel<Bf16>;
+  if (weight.format == Format::of<F16>()) kernel = heads_kernel<F16>;
+  const dim3 blocks(blocks_for(output.first.columns, dot_threads), blocks_for(input.count, 1),
+                    blocks_for(input.first.rows, few_rows));
+  launch(stream, kernel, blocks, dot_threads, input, weight, peak, weights, output);
 }
 
 }  // namespace noria::cuda

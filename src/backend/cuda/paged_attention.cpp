@@ -18,39 +18,60 @@ PagedAttention::PagedAttention(const Sizes& sizes, Memory& memory, TableWriter& 
       staging_(memory.allocate(sizes.staging_bytes())),
       softmax_(memory.allocate(sizes.softmax_bytes())) {}
 
-void PagedAttention::attend(const AttentionShape& shape, std::span<const KvRun> runs, Matrix qkv,
-                            Matrix output) {
-  const auto store = [&](const KvTables& tables) { store_kv(stream_, tables, qkv); };
+void PagedAttention::attend(const AttentionShape& shape, std::span<const KvRun> runs,
+                            const AttentionInput& input, Matrix output) {
+  const auto store = [&](const KvTables& tables) { store_kv(stream_, shape, tables, input); };
   const auto read = [&](const KvTables& tables) {
-    cuda::attend(stream_, tables, qkv, output, reinterpret_cast<float*>(softmax_.get()));
+    cuda::attend(stream_, shape, tables, input, output, reinterpret_cast<float*>(softmax_.get()));
   };
-  std::vector<KvRun> resident;
-  for (const KvRun& run : runs) {
-    if (on_card(run)) {
-      resident.push_back(run);
-      continue;
-    }
-    // The other half of the staging area is for displaced tokens.
-    const auto in_windows = [&](size_t first_slot, size_t end_slot, bool written, const auto& kernel) {
-      const size_t end = divide_up(end_slot, page_slots);
-      for (size_t first = first_slot / page_slots; first < end; first += staged_pages_ / 2) {
-        with_staged(shape, run, {first, std::min(end, first + staged_pages_ / 2)}, written, kernel);
-      }
-    };
-    in_windows(run.first_slot, run.first_slot + run.rows, true, store);
-    in_windows(0, run.first_position + run.rows, false, read);
-  }
-  if (resident.empty()) return;
-  const KvTables tables = describe(shape, resident, {0, SIZE_MAX}, {});
-  store(tables);
-  read(tables);
+  const auto both = [&](const KvTables& tables) {
+    store(tables);
+    read(tables);
+  };
+  const auto pages_of = [](size_t first, size_t end) {
+    return Window{first / page_slots, divide_up(end, page_slots)};
+  };
+  dispatch(runs, both, [&](const KvRun& run) {
+    in_windows(shape.page_bytes(), run, pages_of(run.first_slot, run.first_slot + run.rows), true, store);
+    in_windows(shape.page_bytes(), run,
+               pages_of(shape.first_visible(run.first_position), run.first_position + run.rows), false, read);
+  });
+}
+
+void PagedAttention::recur(const RecurrentShape& shape, std::span<const KvRun> runs,
+                           const RecurrentInput& input, Matrix output) {
+  const auto step = [&](const KvTables& tables) { cuda::recur(stream_, shape, tables, input, output); };
+  dispatch(runs, step, [&](const KvRun& run) {
+    in_windows(shape.page_bytes(), run, {0, run.pages.size()}, true, step);
+  });
 }
 
 void PagedAttention::settle(const AttentionShape& shape, std::span<const Buffer> pages,
                             std::span<const Displaced> tokens) {
   const Window positions{tokens.front().position / page_slots, tokens.back().position / page_slots + 1};
-  with_staged(shape, {0, 0, 0, 0, pages, tokens}, positions, true,
-              [&](const KvTables& tables) { cuda::settle(stream_, tables); });
+  with_staged(shape.page_bytes(), {0, 0, 0, 0, pages, tokens}, positions, true,
+              [&](const KvTables& tables) { cuda::settle(stream_, shape, tables); });
+}
+
+void PagedAttention::dispatch(std::span<const KvRun> runs, const Kernel& together,
+                              const std::function<void(const KvRun&)>& apart) {
+  std::vector<KvRun> resident;
+  for (const KvRun& run : runs) {
+    if (on_card(run)) {
+      resident.push_back(run);
+    } else {
+      apart(run);
+    }
+  }
+  if (!resident.empty()) together(describe(resident, {0, SIZE_MAX}, {}));
+}
+
+void PagedAttention::in_windows(size_t bytes, const KvRun& run, Window pages, bool written,
+                                const Kernel& kernel) {
+  // The other half of the staging area is for displaced tokens.
+  const size_t step = staged_pages_ / 2;
+  for (size_t first = pages.first; first < pages.end; first += step)
+    with_staged(bytes, run, {first, std::min(pages.end, first + step)}, written, kernel);
 }
 
 bool PagedAttention::on_card(const KvRun& run) const {
@@ -58,7 +79,7 @@ bool PagedAttention::on_card(const KvRun& run) const {
                       [&](const Buffer& page) { return memory_.is_on_host(page); });
 }
 
-KvTables PagedAttention::describe(const AttentionShape& shape, std::span<const KvRun> runs, Window window,
+KvTables PagedAttention::describe(std::span<const KvRun> runs, Window window,
                                   const std::vector<std::byte*>& staged) {
   std::vector<DeviceRun> described;
   std::vector<std::byte*> pages = staged;
@@ -74,23 +95,16 @@ KvTables PagedAttention::describe(const AttentionShape& shape, std::span<const K
     longest = std::max(longest, run.rows);
   }
   tables_.clear();
-  return {shape,
-          tables_.write(described),
-          runs.size(),
-          longest,
-          tables_.write(pages),
-          tables_.write(displaced),
-          window.first,
-          window.end};
+  return {tables_.write(described), runs.size(),  longest,   tables_.write(pages),
+          tables_.write(displaced), window.first, window.end};
 }
 
-void PagedAttention::with_staged(const AttentionShape& shape, const KvRun& run, Window window, bool written,
-                                 const std::function<void(const KvTables&)>& kernel) {
+void PagedAttention::with_staged(size_t bytes, const KvRun& run, Window window, bool written,
+                                 const Kernel& kernel) {
   std::set<size_t> needed;
   for (size_t page = window.first; page < window.end; ++page) needed.insert(page);
   for (const Displaced token : run.displaced) needed.insert(token.slot / page_slots);
 
-  const size_t bytes = shape.page_bytes();
   std::vector<std::byte*> addresses(run.pages.size());
   std::vector<size_t> staged;
   for (const size_t page : needed) {
@@ -102,7 +116,7 @@ void PagedAttention::with_staged(const AttentionShape& shape, const KvRun& run, 
     staged.push_back(page);
     stream_.copy(addresses[page], run.pages[page].get(), bytes);
   }
-  kernel(describe(shape, {&run, 1}, window, addresses));
+  kernel(describe({&run, 1}, window, addresses));
   if (!written || staged.empty()) return;
   for (const size_t page : staged) stream_.copy(run.pages[page].get(), addresses[page], bytes);
   stream_.synchronize();  // The next copy from those pages may read them as soon as it is queued.

@@ -32,13 +32,16 @@ class TableWriter {
   size_t used_ = 0;
 };
 
-// Runs the attention kernels over pages that may be on the card or in RAM. Those in RAM are brought to the
-// card a window at a time, so a context can be of any length.
+// Runs the attention and recurrence kernels over pages that may be on the card or in RAM. Those in RAM are
+// brought to the card a window at a time, so a context can be of any length.
 class PagedAttention {
  public:
   PagedAttention(const Sizes& sizes, Memory& memory, TableWriter& tables, const Stream& stream);
 
-  void attend(const AttentionShape& shape, std::span<const KvRun> runs, Matrix qkv, Matrix output);
+  void attend(const AttentionShape& shape, std::span<const KvRun> runs, const AttentionInput& input,
+              Matrix output);
+  void recur(const RecurrentShape& shape, std::span<const KvRun> runs, const RecurrentInput& input,
+             Matrix output);
   void settle(const AttentionShape& shape, std::span<const Buffer> pages, std::span<const Displaced> tokens);
 
  private:
@@ -47,13 +50,18 @@ class PagedAttention {
     size_t end = 0;
   };
 
+  using Kernel = std::function<void(const KvTables&)>;
+
   bool on_card(const KvRun& run) const;
-  KvTables describe(const AttentionShape& shape, std::span<const KvRun> runs, Window window,
-                    const std::vector<std::byte*>& staged);
+
+  // Calls `together` for the runs whose pages are all on the card, and `apart` for each of the others.
+  void dispatch(std::span<const KvRun> runs, const Kernel& together,
+                const std::function<void(const KvRun&)>& apart);
+  void in_windows(size_t bytes, const KvRun& run, Window pages, bool written, const Kernel& kernel);
+  KvTables describe(std::span<const KvRun> runs, Window window, const std::vector<std::byte*>& staged);
 
   // Stages a window of a run's pages, and those of its displaced tokens, around a kernel.
-  void with_staged(const AttentionShape& shape, const KvRun& run, Window window, bool written,
-                   const std::function<void(const KvTables&)>& kernel);
+  void with_staged(size_t bytes, const KvRun& run, Window window, bool written, const Kernel& kernel);
 
   size_t staged_pages_;
   Memory& memory_;

@@ -68,10 +68,10 @@ WeightView Pipeline::copy(Step& step, Tile tile, std::byte* room) {
   step.copying = true;
   copied_ = std::min(copied_, begun_ - 1);
   WeightView view = tile.view;
-  for (size_t plane = 0; plane < view.planes.size() && view.planes[plane] != nullptr; ++plane) {
+  for (size_t plane = 0; plane < view.planes.size() && view.planes[plane].start != nullptr; ++plane) {
     constexpr size_t alignment = 256;
-    copies_.copy(room, view.planes[plane], view.plane_bytes(plane));
-    view.planes[plane] = room;
+    copies_.copy(room, view.planes[plane].start, view.plane_bytes(plane));
+    view.planes[plane].start = room;
     waits_.bytes_copied += view.plane_bytes(plane);
     room += round_up(view.plane_bytes(plane), alignment);
   }

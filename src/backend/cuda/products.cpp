@@ -20,9 +20,9 @@ Format Products::packed_format(Operand operand) const {
   return operand.rows <= few_rows ? Format::of<F32>() : product_format(operand.format, has_bf16_);
 }
 
-Operand Products::pack(Matrix input, Format format, const Buffer& room) {
+Operand Products::pack(Matrix input, const WeightView& weight, const Buffer& room) {
   if (input.rows > Sizes::most_rows) throw std::logic_error("a pass has more rows than was planned");
-  const Operand operand{room.get(), input.rows, input.columns, format};
+  const Operand operand{room.get(), input.rows, input.columns, weight.format, weight.layout};
   const Format packed = packed_format(operand);
   encode_rows(stream_, input, packed, operand.address, stride_of(operand),
               packed == Format::of<F16>() ? row_peaks() : nullptr);
@@ -33,22 +33,33 @@ void Products::multiply(Operand input, const WeightView& weight, size_t first_in
   const Format packed = packed_format(input);
   std::byte* start = input.address + packed.row_bytes(first_input);
   const bool accumulate = first_input > 0;
-  if (input.rows <= few_rows) {
-    const Matrix rows{reinterpret_cast<float*>(start), input.rows, weight.inputs(), stride_of(input)};
-    return multiply_few(stream_, rows, weight, output, accumulate);
-  }
-  if (packed != Format::of<F16>()) return blas_.multiply(start, stride_of(input), weight, output, accumulate);
+  const bool few = input.rows <= few_rows;
+  const bool in_place =
+      few ? weight.format.is_plain() || weight.layout == Layout::output_major : weight.format == packed;
+  const WeightView used = in_place ? weight : decoded(weight);
+  const float* peak = in_place ? nullptr : weight_peak();
+  const float* peaks = packed == Format::of<F16>() ? row_peaks() : nullptr;
+  const bool scaled = peak != nullptr || peaks != nullptr;
 
-  WeightView decoded = weight;
-  const float* peak = nullptr;
-  if (weight.format != packed) {
-    decode_to_f16(stream_, weight, panel_.get(), weight_peak());
-    decoded = {packed, weight.layout, weight.rows, weight.columns, {panel_.get()}};
-    peak = weight_peak();
+  if (scaled && accumulate) rescale(stream_, output, peaks, peak, false);
+  if (few) {
+    const Matrix rows{reinterpret_cast<float*>(start), input.rows, weight.inputs(), stride_of(input)};
+    multiply_few(stream_, rows, used, output, accumulate);
+  } else {
+    blas_.multiply(start, stride_of(input), used, output, accumulate);
   }
-  if (accumulate) rescale(stream_, output, row_peaks(), peak, false);
-  blas_.multiply(start, stride_of(input), decoded, output, accumulate);
-  rescale(stream_, output, row_peaks(), peak, true);
+  if (scaled) rescale(stream_, output, peaks, peak, true);
+}
+
+void Products::multiply_heads(Heads input, const WeightView& weight, HeadWeights weights, Heads output) {
+  const bool plain = weight.format.is_plain();
+  cuda::multiply_heads(stream_, input, plain ? weight : decoded(weight), plain ? nullptr : weight_peak(),
+                       weights, output);
+}
+
+WeightView Products::decoded(const WeightView& weight) {
+  decode_to_f16(stream_, weight, panel_.get(), weight_peak());
+  return WeightView::dense(Format::of<F16>(), weight.layout, weight.rows, weight.columns, panel_.get());
 }
 
 }  // namespace noria::cuda

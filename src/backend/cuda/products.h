@@ -17,10 +17,12 @@ class Products {
  public:
   Products(const Card& card, const Sizes& sizes, Memory& memory, const Stream& stream);
 
-  Operand pack(Matrix input, Format format, const Buffer& room);
+  Operand pack(Matrix input, const WeightView& weight, const Buffer& room);
   void multiply(Operand input, const WeightView& weight, size_t first_input, Matrix output);
+  void multiply_heads(Heads input, const WeightView& weight, HeadWeights weights, Heads output);
 
  private:
+  WeightView decoded(const WeightView& weight);
   Format packed_format(Operand operand) const;
   float* weight_peak() const { return reinterpret_cast<float*>(peaks_.get()); }
   float* row_peaks() const { return weight_peak() + 1; }

@@ -1,54 +1,59 @@
-#include "model/builder.h"
+#include "model/parts/attention.h"
+#include "model/parts/mlp.h"
 
 namespace noria {
 
 // GPT-2: learned positions, LayerNorm, an ungated MLP, and biased matrices stored input-major.
 void describe_gpt2(Builder& builder) {
+  builder.set_defaults(
+      R"({"n_embd": 768, "n_head": 12, "n_layer": 12, "n_positions": 1024, "vocab_size": 50257,
+      "layer_norm_epsilon": 1e-5, "activation_function": "gelu_new", "tie_word_embeddings": true})");
   const Config& config = builder.config;
   Catalogue& catalogue = builder.catalogue;
-  Architecture& model = builder.model;
   config.require_default("add_cross_attention", "false");
   config.require_default("pruned_heads", "{}");
+  catalogue.assume_by_default("F32");
+  builder.keys = {.hidden = "n_embd",
+                  .layers = "n_layer",
+                  .epsilon = "layer_norm_epsilon",
+                  .activation = "activation_function",
+                  .heads = "n_head"};
+  builder.names = {
+      .root = catalogue.has("wte.weight") ? "" : "transformer.",  // The original release has no prefix.
+      .embedding = "wte",
+      .layers = "h.",
+      .final_norm = "ln_f",
+      .mixer_norm = "ln_1",
+      .mlp_norm = "ln_2",
+      .attention = "attn.",
+      .qkv = "c_attn",
+      .attention_output = "c_proj",
+      .gate = "c_fc",
+      .up = "",
+      .down = "c_proj"};
+  builder.norm_kind = NormKind::layer;
+  builder.layout = Layout::input_major;
+  builder.begin();
 
-  const size_t hidden = model.hidden = builder.width("n_embd", 768);
-  const size_t inner = builder.width("n_inner", 4 * hidden);
-  const size_t heads = builder.width("n_head", 12);
-  const size_t positions = config.count("n_positions", 1024);
-  if (hidden % heads != 0) fail("config.json gives ", heads, " heads, which does not divide n_embd");
-  model.vocabulary = config.count("vocab_size", 50257);
-  model.norm_kind = NormKind::layer;
-  model.norm_epsilon = static_cast<float>(config.positive("layer_norm_epsilon", 1e-5));
-  builder.set_activation("activation_function", "gelu_new");
+  const size_t hidden = builder.model.hidden;
+  const size_t positions = config.count("n_positions");
   builder.set_context(positions, positions);
+  builder.model.position_embedding =
+      catalogue.matrix(builder.names.root + "wpe.weight", positions, hidden, Catalogue::Role::table);
+  AttentionPlan attention(builder);
+  if (hidden % attention.shape.heads != 0) config.refuse("n_head", "which does not divide n_embd");
+  attention.qkv_bias = attention.output_bias = true;
+  if (!config.flag("scale_attn_weights", true)) attention.shape.scale = 1;
 
-  // The original release has no prefix; later saves do.
-  const std::string root = catalogue.has("wte.weight") ? "" : "transformer.";
-  model.token_embedding = catalogue.matrix(root + "wte.weight", model.vocabulary, hidden);
-  model.position_embedding = catalogue.matrix(root + "wpe.weight", positions, hidden);
-
-  for (size_t i = 0; i < config.count("n_layer", 12, Builder::most_layers); ++i) {
-    const std::string layer = concat(root, "h.", i, ".");
-    const auto linear = [&](const char* name, size_t outputs, size_t inputs) {
-      return Projection{builder.linear(layer + name, outputs, inputs, true, Layout::input_major)};
-    };
+  builder.for_each_layer([&](size_t index) {
     // These two hold the causal mask.
-    catalogue.skip(layer + "attn.bias");
-    catalogue.skip(layer + "attn.masked_bias");
-    AttentionShape attention = builder.attention(heads, heads, hidden / heads);
-    if (!config.flag("scale_attn_weights", true)) attention.scale = 1;
-    if (config.flag("scale_attn_by_inverse_layer_idx", false)) attention.scale /= static_cast<float>(i + 1);
-    model.layers.push_back({
-        .attention_norm = builder.norm(layer + "ln_1"),
-        .attention = attention,
-        .qkv = linear("attn.c_attn", 3 * hidden, hidden),
-        .attention_output = linear("attn.c_proj", hidden, hidden),
-        .mlp_norm = builder.norm(layer + "ln_2"),
-        .mlp_input = linear("mlp.c_fc", inner, hidden),
-        .mlp_output = linear("mlp.c_proj", hidden, inner),
-    });
-  }
-  model.final_norm = builder.norm(root + "ln_f");
-  builder.set_head("lm_head", true);
+    catalogue.stock.skip(builder.in_layer("attn.bias"));
+    catalogue.stock.skip(builder.in_layer("attn.masked_bias"));
+    AttentionShape& shape = add_attention(builder, attention).shape;
+    if (config.flag("scale_attn_by_inverse_layer_idx", false)) shape.scale /= static_cast<float>(index + 1);
+    add_mlp(builder, builder.width("n_inner", 4 * hidden), true);
+  });
+  builder.finish();
 }
 
 }  // namespace noria

@@ -2,7 +2,7 @@
 
 #include <immintrin.h>
 
-#include "formats/scalar.h"
+#include "formats/block.h"
 
 namespace noria::cpu::NORIA_ISA {
 
@@ -10,6 +10,7 @@ struct Simd {
   static constexpr size_t lanes = 8;
   static constexpr size_t kernel_rows = 6;
   static constexpr size_t kernel_vectors = 2;
+  static constexpr size_t byte_kernel_rows = 4;
 
   using Floats = float __attribute__((vector_size(32)));
   using Words = uint32_t __attribute__((vector_size(32)));
@@ -20,23 +21,54 @@ struct Simd {
     return same_bits<Words>(_mm256_cvtepu16_epi32(load_unaligned<__m128i>(halves)));
   }
 
+  using Halves = int16_t __attribute__((vector_size(16)));
+  static Halves widen_bytes(const std::byte* bytes) {
+    return same_bits<Halves>(_mm_cvtepi8_epi16(_mm_cvtsi64_si128(load_unaligned<int64_t>(bytes))));
+  }
+
+  static Words dot_bytes(Words codes, Words values, Words sums) {
+    const __m256i pairs = _mm256_maddubs_epi16(same_bits<__m256i>(codes), same_bits<__m256i>(values));
+    return sums + same_bits<Words>(_mm256_madd_epi16(pairs, _mm256_set1_epi16(1)));
+  }
+
+  static Words look_up(CodeTable table, Words indices) {
+    return same_bits<Words>(_mm256_shuffle_epi8(_mm256_broadcastsi128_si256(same_bits<__m128i>(table)),
+                                                same_bits<__m256i>(indices)));
+  }
+
   static Floats convert_f16(const std::byte* halves) {
     return _mm256_cvtph_ps(load_unaligned<__m128i>(halves));
+  }
+
+  // Transposes each square of four lanes in four vectors.
+  [[gnu::always_inline]] static void transpose_fours(const Floats* rows, Floats* columns) {
+    const Floats low01 = _mm256_unpacklo_ps(rows[0], rows[1]);
+    const Floats high01 = _mm256_unpackhi_ps(rows[0], rows[1]);
+    const Floats low23 = _mm256_unpacklo_ps(rows[2], rows[3]);
+    const Floats high23 = _mm256_unpackhi_ps(rows[2], rows[3]);
+    columns[0] = _mm256_shuffle_ps(low01, low23, 0x44);
+    columns[1] = _mm256_shuffle_ps(low01, low23, 0xee);
+    columns[2] = _mm256_shuffle_ps(high01, high23, 0x44);
+    columns[3] = _mm256_shuffle_ps(high01, high23, 0xee);
+  }
+
+  [[gnu::always_inline]] static void load_across(const std::byte* start, size_t stride, Words* words) {
+    Floats rows[4];
+    Floats columns[4];
+#pragma GCC unroll 4
+    for (size_t i = 0; i < 4; ++i) {
+      rows[i] = _mm256_set_m128(load_unaligned<__m128>(start + (i + 4) * stride),
+                                load_unaligned<__m128>(start + i * stride));
+    }
+    transpose_fours(rows, columns);
+#pragma GCC unroll 4
+    for (size_t i = 0; i < 4; ++i) words[i] = same_bits<Words>(columns[i]);
   }
 
   [[gnu::always_inline]] static void transpose(Floats* rows) {
     Floats t[lanes];
 #pragma GCC unroll 2
-    for (size_t i = 0; i < lanes; i += 4) {
-      const Floats low01 = _mm256_unpacklo_ps(rows[i], rows[i + 1]);
-      const Floats high01 = _mm256_unpackhi_ps(rows[i], rows[i + 1]);
-      const Floats low23 = _mm256_unpacklo_ps(rows[i + 2], rows[i + 3]);
-      const Floats high23 = _mm256_unpackhi_ps(rows[i + 2], rows[i + 3]);
-      t[i] = _mm256_shuffle_ps(low01, low23, 0x44);
-      t[i + 1] = _mm256_shuffle_ps(low01, low23, 0xee);
-      t[i + 2] = _mm256_shuffle_ps(high01, high23, 0x44);
-      t[i + 3] = _mm256_shuffle_ps(high01, high23, 0xee);
-    }
+    for (size_t i = 0; i < lanes; i += 4) transpose_fours(rows + i, t + i);
 #pragma GCC unroll 4
     for (size_t i = 0; i < 4; ++i) {
       rows[i] = _mm256_permute2f128_ps(t[i], t[i + 4], 0x20);

@@ -9,7 +9,7 @@
 #include <immintrin.h>
 #pragma GCC diagnostic pop
 
-#include "formats/scalar.h"
+#include "formats/block.h"
 
 namespace noria::cpu::NORIA_ISA {
 
@@ -17,6 +17,7 @@ struct Simd {
   static constexpr size_t lanes = 16;
   static constexpr size_t kernel_rows = 6;
   static constexpr size_t kernel_vectors = 4;
+  static constexpr size_t byte_kernel_rows = 6;
 
   using Floats = float __attribute__((vector_size(64)));
   using Words = uint32_t __attribute__((vector_size(64)));
@@ -27,23 +28,61 @@ struct Simd {
     return same_bits<Words>(_mm512_cvtepu16_epi32(load_unaligned<__m256i>(halves)));
   }
 
+  using Halves = int16_t __attribute__((vector_size(32)));
+  static Halves widen_bytes(const std::byte* bytes) {
+    return same_bits<Halves>(_mm256_cvtepi8_epi16(load_unaligned<__m128i>(bytes)));
+  }
+
+  static Words dot_bytes(Words codes, Words values, Words sums) {
+#if defined(__AVX512VNNI__)
+    return same_bits<Words>(
+        _mm512_dpbusd_epi32(same_bits<__m512i>(sums), same_bits<__m512i>(codes), same_bits<__m512i>(values)));
+#else
+    const __m512i pairs = _mm512_maddubs_epi16(same_bits<__m512i>(codes), same_bits<__m512i>(values));
+    return sums + same_bits<Words>(_mm512_madd_epi16(pairs, _mm512_set1_epi16(1)));
+#endif
+  }
+
+  static Words look_up(CodeTable table, Words indices) {
+    return same_bits<Words>(
+        _mm512_shuffle_epi8(_mm512_broadcast_i32x4(same_bits<__m128i>(table)), same_bits<__m512i>(indices)));
+  }
+
   static Floats convert_f16(const std::byte* halves) {
     return _mm512_cvtph_ps(load_unaligned<__m256i>(halves));
+  }
+
+  // Transposes each square of four lanes in four vectors.
+  [[gnu::always_inline]] static void transpose_fours(const Floats* rows, Floats* columns) {
+    const Floats low01 = _mm512_unpacklo_ps(rows[0], rows[1]);
+    const Floats high01 = _mm512_unpackhi_ps(rows[0], rows[1]);
+    const Floats low23 = _mm512_unpacklo_ps(rows[2], rows[3]);
+    const Floats high23 = _mm512_unpackhi_ps(rows[2], rows[3]);
+    columns[0] = _mm512_shuffle_ps(low01, low23, 0x44);
+    columns[1] = _mm512_shuffle_ps(low01, low23, 0xee);
+    columns[2] = _mm512_shuffle_ps(high01, high23, 0x44);
+    columns[3] = _mm512_shuffle_ps(high01, high23, 0xee);
+  }
+
+  [[gnu::always_inline]] static void load_across(const std::byte* start, size_t stride, Words* words) {
+    Floats rows[4];
+    Floats columns[4];
+#pragma GCC unroll 4
+    for (size_t i = 0; i < 4; ++i) {
+      rows[i] = _mm512_castps128_ps512(load_unaligned<__m128>(start + i * stride));
+      rows[i] = _mm512_insertf32x4(rows[i], load_unaligned<__m128>(start + (i + 4) * stride), 1);
+      rows[i] = _mm512_insertf32x4(rows[i], load_unaligned<__m128>(start + (i + 8) * stride), 2);
+      rows[i] = _mm512_insertf32x4(rows[i], load_unaligned<__m128>(start + (i + 12) * stride), 3);
+    }
+    transpose_fours(rows, columns);
+#pragma GCC unroll 4
+    for (size_t i = 0; i < 4; ++i) words[i] = same_bits<Words>(columns[i]);
   }
 
   [[gnu::always_inline]] static void transpose(Floats* rows) {
     Floats t[lanes];
 #pragma GCC unroll 4
-    for (size_t i = 0; i < lanes; i += 4) {
-      const Floats low01 = _mm512_unpacklo_ps(rows[i], rows[i + 1]);
-      const Floats high01 = _mm512_unpackhi_ps(rows[i], rows[i + 1]);
-      const Floats low23 = _mm512_unpacklo_ps(rows[i + 2], rows[i + 3]);
-      const Floats high23 = _mm512_unpackhi_ps(rows[i + 2], rows[i + 3]);
-      t[i] = _mm512_shuffle_ps(low01, low23, 0x44);
-      t[i + 1] = _mm512_shuffle_ps(low01, low23, 0xee);
-      t[i + 2] = _mm512_shuffle_ps(high01, high23, 0x44);
-      t[i + 3] = _mm512_shuffle_ps(high01, high23, 0xee);
-    }
+    for (size_t i = 0; i < lanes; i += 4) transpose_fours(rows + i, t + i);
 #pragma GCC unroll 4
     for (size_t i = 0; i < 4; ++i) {
       const Floats even_top = _mm512_shuffle_f32x4(t[i], t[i + 4], 0x88);

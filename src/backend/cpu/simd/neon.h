@@ -2,7 +2,7 @@
 
 #include <arm_neon.h>
 
-#include "formats/scalar.h"
+#include "formats/block.h"
 
 namespace noria::cpu::NORIA_ISA {
 
@@ -10,6 +10,7 @@ struct Simd {
   static constexpr size_t lanes = 4;
   static constexpr size_t kernel_rows = 5;
   static constexpr size_t kernel_vectors = 4;
+  static constexpr size_t byte_kernel_rows = 4;
 
   using Floats = float32x4_t;
   using Words = uint32x4_t;
@@ -17,6 +18,30 @@ struct Simd {
   static Floats fma(Floats a, Floats b, Floats c) { return vfmaq_f32(c, a, b); }
 
   static Words widen(const std::byte* halves) { return vmovl_u16(load_unaligned<uint16x4_t>(halves)); }
+
+  static int16x4_t widen_bytes(const std::byte* bytes) {
+    return vget_low_s16(vmovl_s8(vreinterpret_s8_u32(vdup_n_u32(load_unaligned<uint32_t>(bytes)))));
+  }
+
+  static Words dot_bytes(Words codes, Words values, Words sums) {
+    const int8x16_t a = vreinterpretq_s8_u32(codes);
+    const int8x16_t b = vreinterpretq_s8_u32(values);
+    const int16x8_t pairs = vpaddq_s16(vmull_s8(vget_low_s8(a), vget_low_s8(b)), vmull_high_s8(a, b));
+    return vreinterpretq_u32_s32(vpadalq_s16(vreinterpretq_s32_u32(sums), pairs));
+  }
+
+  static Words look_up(CodeTable table, Words indices) {
+    return vreinterpretq_u32_u8(vqtbl1q_u8(same_bits<uint8x16_t>(table), vreinterpretq_u8_u32(indices)));
+  }
+
+  [[gnu::always_inline]] static void load_across(const std::byte* start, size_t stride, Words* words) {
+    Floats rows[lanes];
+#pragma GCC unroll 4
+    for (size_t lane = 0; lane < lanes; ++lane) rows[lane] = load_unaligned<Floats>(start + lane * stride);
+    transpose(rows);
+#pragma GCC unroll 4
+    for (size_t i = 0; i < 4; ++i) words[i] = vreinterpretq_u32_f32(rows[i]);
+  }
 
   static Floats convert_f16(const std::byte* halves) {
     return vcvt_f32_f16(load_unaligned<float16x4_t>(halves));

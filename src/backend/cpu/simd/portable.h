@@ -1,6 +1,6 @@
 #pragma once
 
-#include "formats/f16.h"
+#include "formats/block.h"
 
 namespace noria::cpu::NORIA_ISA {
 
@@ -12,6 +12,7 @@ struct Simd {
   // The block of sums that the many-row product keeps in registers.
   static constexpr size_t kernel_rows = 2;
   static constexpr size_t kernel_vectors = 4;
+  static constexpr size_t byte_kernel_rows = 2;
 
   using Floats = float __attribute__((vector_size(16)));
   using Words = uint32_t __attribute__((vector_size(16)));
@@ -21,8 +22,37 @@ struct Simd {
 
   // One 16-bit integer into each lane.
   static Words widen(const std::byte* halves) {
-    using Halves = uint16_t __attribute__((vector_size(8)));
-    return __builtin_convertvector(load_unaligned<Halves>(halves), Words);
+    using Narrow = uint16_t __attribute__((vector_size(8)));
+    return __builtin_convertvector(load_unaligned<Narrow>(halves), Words);
+  }
+
+  // One signed byte into each 16-bit lane.
+  using Halves = int16_t __attribute__((vector_size(8)));
+  static Halves widen_bytes(const std::byte* bytes) {
+    using Narrow = int8_t __attribute__((vector_size(4)));
+    return __builtin_convertvector(load_unaligned<Narrow>(bytes), Halves);
+  }
+
+  // Adds the four products of each word's bytes to `sums`. `codes` are from 0 to 127, and `values` are
+  // signed.
+  static Words dot_bytes(Words codes, Words values, Words sums) {
+    using Integers = int32_t __attribute__((vector_size(16)));
+    for (unsigned shift = 0; shift < 32; shift += 8)
+      sums += (codes >> shift & 0xff) * same_bits<Words>(same_bits<Integers>(values << (24 - shift)) >> 24);
+    return sums;
+  }
+
+  static Words look_up(CodeTable table, Words indices) {
+    for (size_t lane = 0; lane < lanes; ++lane) indices[lane] = RowBlock::look_up(table, indices[lane]);
+    return indices;
+  }
+
+  // The four words at `start` in each of `lanes` rows, with a row in each lane.
+  [[gnu::always_inline]] static void load_across(const std::byte* start, size_t stride, Words* words) {
+    for (size_t i = 0; i < 4; ++i) {
+      for (size_t lane = 0; lane < lanes; ++lane)
+        words[i][lane] = load_unaligned<uint32_t>(start + lane * stride + 4 * i);
+    }
   }
 
   static Floats convert_f16(const std::byte* halves) {

@@ -1,0 +1,165 @@
+#pragma once
+
+#include "backend/cpu/many_rows.h"
+
+// Output-major formats with scales. Each compiles only a function that decodes a span: one block of words
+// for `lanes` outputs. The products are shared by all formats with the same arithmetic.
+namespace noria::cpu::NORIA_ISA {
+
+// Writes the words of the inputs from `input` to `end`, `pitch` apart.
+using DecodeSpan = void (*)(const WeightView&, size_t output, size_t input, size_t end, uint32_t* column,
+                            size_t pitch);
+
+inline void decode_fp8_span(const WeightView& weight, size_t output, size_t input, size_t end,
+                            uint32_t* column, size_t pitch) {
+  Decoder<Fp8, Layout::output_major>(weight).decode(output, input, end, column, pitch);
+  const auto row_of = [&](size_t lane) { return std::min(output + lane, weight.rows - 1); };
+  const bool rows_share = weight.planes[1].row(row_of(0)) == weight.planes[1].row(row_of(lanes - 1));
+  column += ArithmeticFor<Fp8>::first_extra * pitch;
+  while (input < end) {
+    Floats scales = splat(weight.scale_at(row_of(0), input));
+    for (size_t lane = 1; lane < lanes && !rows_share; ++lane)
+      scales[lane] = weight.scale_at(row_of(lane), input);
+    const size_t shared_end = std::min(end, round_up(input + 1, weight.scales.columns));
+    for (; input < shared_end; input += chunk_inputs, column += pitch) store(column, scales);
+  }
+}
+
+// A span's stored bytes, turned so that each row has a lane.
+template <class Stored>
+class Span {
+ public:
+  static constexpr size_t blocks = ByteArithmetic::block_inputs / Stored::block_values;
+
+  // What a format's decoder sees.
+  struct Block {
+    using Words = Simd::Words;
+    using Floats = Simd::Floats;
+
+    [[gnu::always_inline]] Words word(size_t offset, size_t plane = 0) const {
+      offset += index * Stored::block_bytes[plane];
+      const Words* words = span.words_[plane] + offset / 4;
+      const unsigned shift = offset % 4 * 8;
+      return shift == 0 ? words[0] : words[0] >> shift | words[1] << (32 - shift);
+    }
+
+    [[gnu::always_inline]] Words byte(size_t offset, size_t plane = 0) const {
+      offset += index * Stored::block_bytes[plane];
+      return span.words_[plane][offset / 4] >> offset % 4 * 8 & 0xff;
+    }
+
+    static Words look_up(CodeTable table, Words indices) { return Simd::look_up(table, indices); }
+
+    const Span& span;
+    size_t index;
+  };
+
+  [[gnu::always_inline]] Span(const WeightView& weight, size_t output, size_t input) {
+    unroll<planes>([&](auto plane) NORIA_INLINE {
+      constexpr size_t bytes = loaded_bytes(plane);
+      size_t stride = weight.planes[plane].pitch.stride;
+      const size_t offset = output * stride + input / Stored::block_values * Stored::block_bytes[plane];
+      const std::byte* start = weight.planes[plane].start + offset;
+      // Past a row's end lies the next row, which does no harm. Past the plane's end lies nothing.
+      std::array<std::byte, lanes * bytes> padded;
+      if (offset + (lanes - 1) * stride + bytes > weight.rows * stride) [[unlikely]] {
+        pad(start, stride, minus_or_zero(weight.rows * stride, offset), bytes, padded.data());
+        start = padded.data();
+        stride = bytes;
+      }
+      unroll<bytes / 16>(
+          [&](auto i) NORIA_INLINE { Simd::load_across(start + 16 * i, stride, &words_[plane][4 * i]); });
+    });
+  }
+
+ private:
+  static constexpr size_t planes = Stored::block_bytes.size();
+  static constexpr size_t loaded_bytes(size_t plane) {
+    return round_up(blocks * Stored::block_bytes[plane], 16);
+  }
+
+  [[gnu::noinline]] static void pad(const std::byte* start, size_t stride, size_t left, size_t bytes,
+                                    std::byte* padded) {
+    memset(padded, 0, lanes * bytes);
+    for (size_t lane = 0; lane < lanes && lane * stride < left; ++lane)
+      memcpy(padded + lane * bytes, start + lane * stride, std::min(bytes, left - lane * stride));
+  }
+
+  Words words_[planes][loaded_bytes(0) / 4];
+};
+
+// It decodes all of the span, whatever lies past `end`.
+template <class Stored>
+[[gnu::flatten]] void decode_block_span(const WeightView& weight, size_t output, size_t input, size_t /*end*/,
+                                        uint32_t* column, size_t pitch) {
+  using Math = ByteArithmetic;
+  constexpr size_t block_runs = Stored::block_values / run_values;
+  const Span<Stored> span(weight, output, input);
+  unroll<Math::block_inputs / run_values>([&](auto index) NORIA_INLINE {
+    const auto run =
+        Stored::decode(typename Span<Stored>::Block{span, index / block_runs}, index % block_runs);
+    unroll<Math::chunk_words>([&](auto word) NORIA_INLINE {
+      store(column + (index * Math::chunk_words + word) * pitch, same_bits<Floats>(run.codes[word]));
+    });
+    store(column + (Math::first_extra + 2 * index) * pitch, run.scale);
+    store(column + (Math::first_extra + 2 * index + 1) * pitch, run.base);
+  });
+}
+
+template <class Arithmetic>
+struct SpanDecoder {
+  using Math = Arithmetic;
+
+  const WeightView& weight;
+  DecodeSpan decode_span;
+
+  size_t inputs() const { return weight.columns; }
+
+  void decode(size_t output, size_t input, size_t end, uint32_t* column, size_t pitch) const {
+    decode_span(weight, output, input, end, column, pitch);
+  }
+
+  Patch patch(size_t output, size_t outputs, size_t input, size_t inputs) const {
+    const Plane& values = weight.planes[0];
+    return {values.row(output) + weight.format.row_bytes(input), values.pitch.stride,
+            std::min(outputs, minus_or_zero(weight.rows, output)), weight.format.row_bytes(inputs)};
+  }
+};
+
+// Memory is fastest when read in order, so the next band is fetched that way while this one is multiplied.
+template <size_t Rows, class Math>
+[[gnu::noinline]] void multiply_few_spans(SpanDecoder<Math> decoder, const Product& product,
+                                          Scratch& scratch) {
+  const size_t span_bytes = group_outputs * product.weight.format.row_bytes(Math::block_inputs);
+  uint32_t* panel = scratch.panel.data();
+  const Matrix sums{scratch.sums.data(), Rows, group_outputs, group_outputs};
+  const Sums place{sums.address, sums.stride, sums.address, sums.stride};
+  for (size_t output = product.first_output; output < product.end_output; output += group_outputs) {
+    const Matrix own =
+        product.output.column_range(output, std::min(group_outputs, product.end_output - output));
+    std::fill_n(sums.address, Rows * group_outputs, 0.0F);
+    if (product.accumulate) copy_matrix(own, sums);
+    const std::byte* ahead = product.weight.planes[0].row(output + group_outputs);
+    for (size_t input = 0; input < decoder.inputs(); input += Math::block_inputs) {
+      const size_t end = std::min(input + Math::block_inputs, decoder.inputs());
+      for (size_t byte = 0; byte < span_bytes; byte += cache_line) prefetch_to_l2(ahead + byte);
+      ahead += span_bytes;
+      for (size_t i = 0; i < group_outputs; i += lanes)
+        decoder.decode(output + i, input, end, panel + i, group_outputs);
+      multiply_groups<Math, Rows, group_outputs / lanes>(
+          panel, divide_up(end - input, chunk_inputs) * Math::chunk_words,
+          Math::word_at(product.input, input), place, 0);
+    }
+    copy_matrix(sums.column_range(0, own.columns), own);
+  }
+}
+
+template <class Math>
+[[gnu::noinline]] void multiply_spans(DecodeSpan decode_span, const Product& product, Scratch& scratch) {
+  const SpanDecoder<Math> decoder{product.weight, decode_span};
+  if (product.output.rows > few_rows) return multiply_many(decoder, product, scratch);
+  with_constant<few_rows>(product.output.rows,
+                          [&](auto rows) { multiply_few_spans<rows>(decoder, product, scratch); });
+}
+
+}  // namespace noria::cpu::NORIA_ISA

@@ -1,0 +1,67 @@
+#include "checkpoint/quantisation.h"
+
+#include <fnmatch.h>
+
+#include <algorithm>
+
+namespace noria {
+namespace {
+
+// Enough of a regular expression for an estimate.
+std::string glob_of(std::string_view expression) {
+  std::string glob;
+  for (size_t i = 0; i < expression.size(); ++i) {
+    if (expression.substr(i).starts_with(".*") || expression[i] == '(') {
+      glob += '*';
+      i = expression[i] == '(' ? std::min(expression.find(')', i), expression.size()) : i + 1;
+    } else if (expression[i] != '$' && expression[i] != '^') {
+      glob += expression[i];
+    }
+  }
+  return glob;
+}
+
+}  // namespace
+
+std::unique_ptr<Quantisation> Quantisation::of(const Config& config) {
+  const Config settings = config.object("quantization_config");
+  if (settings.keys().empty()) return nullptr;
+  if (!settings.has("quant_method")) config.refuse("quantization_config");
+  const std::string method = settings.text("quant_method");
+  if (method == "fp8" || method == "fbgemm_fp8") return fp8_quantisation(settings);
+  if (method == "mxfp4") return mxfp4_quantisation(settings);
+  if (method != "compressed-tensors") settings.refuse("quant_method");
+
+  settings.require_default("transform_config", "{}");
+  settings.require_default("sparsity_config", "{}");
+  if (settings.text("format") == "float-quantized") return fp8_quantisation(settings);
+  settings.refuse("format", "a compressed-tensors format which Noria does not implement");
+}
+
+Quantisation::Quantisation(const Config& settings) {
+  for (const char* key : {"modules_to_not_convert", "ignore", "ignored_layers", "llm_int8_skip_modules"}) {
+    for (const std::string& entry : settings.texts(key)) {
+      if (entry.starts_with("re:") || entry.find('*') != std::string::npos) {
+        excepted_patterns_.push_back(entry.starts_with("re:") ? glob_of(entry.substr(3)) : entry);
+      } else {
+        excepted_names_.insert(entry);
+      }
+    }
+  }
+}
+
+bool Quantisation::applies_to(const Stock& stock, const Wanted& wanted) const {
+  if (!stock.is_assumed()) return is_stored(stock, wanted);
+  for (size_t dot = wanted.name.find('.'); dot != std::string::npos; dot = wanted.name.find('.', dot + 1)) {
+    const std::string module = wanted.name.substr(0, dot);
+    const auto matches = [&](const std::string& glob) {
+      return fnmatch(glob.c_str(), module.c_str(), 0) == 0;
+    };
+    if (excepted_names_.contains(module) ||
+        std::any_of(excepted_patterns_.begin(), excepted_patterns_.end(), matches))
+      return false;
+  }
+  return true;
+}
+
+}  // namespace noria

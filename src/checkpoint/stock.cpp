@@ -1,0 +1,83 @@
+#include "checkpoint/stock.h"
+
+#include <algorithm>
+#include <set>
+
+#include "base/fail.h"
+#include "checkpoint/json.h"
+
+namespace noria {
+namespace {
+
+std::string and_others(size_t count) { return count > 1 ? concat(" and ", count - 1, " more") : ""; }
+
+// A type's name gives its bits after its first letters: BF16, F8_E4M3, I32.
+size_t value_bytes(const std::string& type) {
+  return std::stoul(type.substr(type.find_first_of("123456789"))) / 8;
+}
+
+}  // namespace
+
+Stock::Stock(const std::filesystem::path& folder) : folder_(folder.string()) {
+  const auto names = tensor_files(folder);
+  if (names.empty()) fail(folder_, " has no model.safetensors or pytorch_model.bin, and no index of shards");
+  File::allow_open(names.size());
+  for (const auto& name : names) read_tensors(folder / name, tensors_);
+  if (tensors_.empty()) fail(folder_, " lacks the tensors of a model: its files are empty");
+  std::set<const File*> seen;
+  for (const auto& [name, tensor] : tensors_) {
+    if (seen.insert(tensor.file.get()).second) files_.push_back(tensor.file);
+  }
+}
+
+const StoredTensor* Stock::find(const std::string& name) const {
+  const auto found = tensors_.find(name);
+  return found == tensors_.end() ? nullptr : &found->second;
+}
+
+StoredTensor Stock::take(const std::string& name, const Shape& shape, const std::vector<std::string>& types,
+                         bool may_be_transposed) {
+  auto node = tensors_.extract(name);
+  if (node.empty()) {
+    if (!is_assumed() && missing_++ == 0) first_missing_ = name;
+    return {nullptr, types.front(), shape};
+  }
+  StoredTensor& tensor = node.mapped();
+  const auto refuse = [&](const auto&... reason) { fail(tensor.file->name(), ": tensor ", name, reason...); };
+  if (std::find(types.begin(), types.end(), tensor.type) == types.end())
+    refuse(" has the type ", excerpt(tensor.type), ", but config.json implies one of ", excerpt(types));
+  if (tensor.shape != shape)
+    refuse(" has the shape ", excerpt(tensor.shape), ", but config.json implies ", excerpt(shape));
+  if (tensor.scattered || (tensor.transposed && !may_be_transposed))
+    refuse(" is not contiguous; save it again after calling .contiguous()");
+  size_t bytes = value_bytes(tensor.type);
+  for (const size_t size : shape) {
+    if (__builtin_mul_overflow(bytes, size, &bytes)) refuse(" is too large");
+  }
+  if (tensor.bytes != bytes) refuse(" has ", tensor.bytes, " bytes, but its shape and type need ", bytes);
+  return std::move(tensor);
+}
+
+Extent Stock::take_scales(const std::string& name, const Shape& shape, Scales::Type& type) {
+  const StoredTensor tensor = take(name, shape, {"F32", "BF16", "F16", "U8", "F8_E8M0"});
+  type = tensor.type == "F32"    ? Scales::Type::f32
+         : tensor.type == "BF16" ? Scales::Type::bf16
+         : tensor.type == "F16"  ? Scales::Type::f16
+                                 : Scales::Type::exponent;
+  return {tensor.file, tensor.offset, {(shape.empty() ? 1 : shape.back()) * value_bytes(tensor.type)}};
+}
+
+void Stock::skip_all_under(const std::string& prefix) {
+  auto next = tensors_.lower_bound(prefix);
+  while (next != tensors_.end() && next->first.starts_with(prefix)) next = tensors_.erase(next);
+}
+
+void Stock::check_complete() const {
+  if (missing_ > 0) fail(folder_, " lacks the tensor ", first_missing_, and_others(missing_));
+  if (tensors_.empty()) return;
+  const auto& [name, tensor] = *tensors_.begin();
+  fail(tensor.file->name(), " has the tensor ", excerpt(name), and_others(tensors_.size()),
+       ", which the model in config.json does not use");
+}
+
+}  // namespace noria

@@ -1,0 +1,50 @@
+#pragma once
+
+#include <filesystem>
+#include <string>
+#include <vector>
+
+#include "checkpoint/tensors.h"
+#include "checkpoint/weight.h"
+
+namespace noria {
+
+using Shape = std::vector<size_t>;
+
+// A checkpoint's tensors that nothing has taken yet.
+class Stock {
+ public:
+  // Makes up whatever is taken, in no file. It lets a plan do without the weights.
+  Stock() = default;
+
+  // Reads the headers in `folder`.
+  explicit Stock(const std::filesystem::path& folder);
+
+  bool is_assumed() const { return files_.empty(); }
+  const std::vector<std::shared_ptr<const File>>& files() const { return files_; }
+
+  const StoredTensor* find(const std::string& name) const;
+
+  // Checks a tensor's shape and type. One that is missing is made up with the first type, and noted.
+  StoredTensor take(const std::string& name, const Shape& shape, const std::vector<std::string>& types,
+                    bool may_be_transposed = false);
+
+  // Takes a tensor of scales, as rows of `shape.back()`.
+  Extent take_scales(const std::string& name, const Shape& shape, Scales::Type& type);
+
+  // These pass over tensors that play no part in the result, if they are there.
+  void skip(const std::string& name) { tensors_.erase(name); }
+  void skip_all_under(const std::string& prefix);
+
+  // Call after the last one is taken. Fails on tensors that were missing, and on any that are left.
+  void check_complete() const;
+
+ private:
+  std::string folder_;
+  Tensors tensors_;
+  std::vector<std::shared_ptr<const File>> files_;
+  std::string first_missing_;
+  size_t missing_ = 0;
+};
+
+}  // namespace noria

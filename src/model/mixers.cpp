@@ -1,0 +1,116 @@
+// The parts of a layer that bring in earlier tokens.
+
+#include <utility>
+
+#include "model/pass.h"
+
+namespace noria {
+namespace {
+
+// Hands out a matrix's columns from left to right.
+struct Columns {
+  Matrix matrix;
+  size_t taken = 0;
+
+  Matrix take(size_t count) { return matrix.column_range(std::exchange(taken, taken + count), count); }
+};
+
+void attend(Pass& pass, const AttentionShape& shape, size_t layer, const AttentionInput& input,
+            Matrix output) {
+  pass.backend.attend(shape, pass.layout.runs(layer), input, output);
+  for (const Row& row : pass.layout.rows()) {
+    const size_t seen = row.position + 1 - shape.first_visible(row.position);
+    pass.operations += static_cast<double>(2 * (input.queries.columns + output.columns) * seen);
+  }
+}
+
+void scale_by_position(Pass& pass, Matrix queries) {
+  std::vector<Pick> picks;
+  for (const Row& row : pass.layout.rows())
+    picks.push_back({static_cast<uint32_t>(picks.size()), pass.model.query_scale(row.position)});
+  pass.backend.mix_rows(queries, std::move(picks), queries);
+}
+
+}  // namespace
+
+void mix(Pass& pass, const Attention& parts, size_t layer) {
+  const Workspace& room = pass.workspace;
+  const AttentionShape& shape = parts.shape;
+  Columns columns{pass.project(parts.qkv, pass.active(room.normed, pass.model.hidden), room.wide)};
+  const Matrix queries = columns.take(shape.heads * shape.head_size);
+  const Matrix gates = columns.take(parts.gated ? queries.columns : 0);
+  const Matrix keys = columns.take(shape.kv_heads * shape.head_size);
+  const Matrix values = columns.take(keys.columns);
+
+  const auto prepare = [&](Matrix matrix, const std::optional<Norm>& norm) {
+    const Heads heads = Heads::of(matrix, shape.head_size);
+    if (norm && !parts.norms_follow_rope) pass.norm(*norm, heads, heads);
+    if (parts.rope)
+      pass.backend.rotate(heads, pass.model.ropes[*parts.rope].pairing, pass.angles(*parts.rope));
+    if (norm && parts.norms_follow_rope) pass.norm(*norm, heads, heads);
+  };
+  prepare(queries, parts.query_norm);
+  prepare(keys, parts.key_norm);
+  if (parts.scales_queries) scale_by_position(pass, queries);
+
+  const Matrix mixed = pass.active(room.mixed, queries.columns);
+  attend(pass, shape, layer, {queries, keys, values, pass.vectors[parts.sinks], pass.vectors[parts.slopes]},
+         mixed);
+  if (parts.gated) pass.backend.activate(gates, {Activation::Kind::sigmoid}, mixed, mixed);
+}
+
+void mix(Pass& pass, const LatentAttention& parts, size_t layer) {
+  const Workspace& room = pass.workspace;
+  const AttentionShape& shape = parts.shape;
+  const size_t turned_size = shape.head_size - shape.latent;
+  Columns columns{pass.active(room.wide, (shape.heads + 1) * shape.head_size)};
+  const Matrix queries = columns.take(shape.heads * shape.head_size);
+  const Heads query_heads = Heads::of(queries, shape.head_size);
+
+  Matrix input = pass.active(room.normed, pass.model.hidden);
+  const Matrix keys = pass.project(parts.latent, input, columns.take(shape.head_size));
+  pass.norm(parts.latent_norm, keys.column_range(0, shape.latent), keys.column_range(0, shape.latent));
+  if (!parts.query_bottleneck.empty()) {
+    input = pass.project(parts.query_bottleneck, input, room.mixed);
+    pass.norm(parts.query_norm, input, input);
+  }
+  const Heads asked = Heads::of(pass.project(parts.query, input, room.spare), parts.plain_size + turned_size);
+  pass.backend.copy_heads(asked.column_range(parts.plain_size, turned_size),
+                          query_heads.column_range(shape.latent, turned_size));
+  pass.backend.rotate(Heads::of(columns.matrix, shape.head_size).column_range(shape.latent, turned_size),
+                      pass.model.ropes.front().pairing, pass.angles(0));
+
+  Tile expansion = pass.lease(parts.expansion, pass.tiles_of(parts.expansion).front(), pass.rows);
+  const size_t step = parts.plain_size + parts.value_size;
+  pass.backend.multiply_heads(asked.column_range(0, parts.plain_size), expansion,
+                              {0, parts.plain_size, step, Layout::input_major},
+                              query_heads.column_range(0, shape.latent));
+  const Matrix latents = pass.active(room.spare, shape.heads * shape.latent);
+  attend(pass, shape, layer, {queries, keys, {}}, latents);
+  pass.backend.multiply_heads(
+      Heads::of(latents, shape.latent), std::move(expansion),
+      {parts.plain_size, parts.value_size, step, Layout::output_major},
+      Heads::of(pass.active(room.mixed, shape.heads * parts.value_size), parts.value_size));
+}
+
+void mix(Pass& pass, const DeltaNet& parts, size_t layer) {
+  const Workspace& room = pass.workspace;
+  const RecurrentShape& shape = parts.shape;
+  const Matrix mixed = pass.active(room.mixed, shape.value_heads * shape.value_size);
+  Columns columns{pass.project(parts.input, pass.active(room.normed, pass.model.hidden), room.wide)};
+  const Matrix channels = columns.take(shape.key_heads * shape.channels());
+  const Matrix gates = columns.take(mixed.columns);
+  const Matrix strengths = columns.take(shape.value_heads);
+  const Matrix steps = columns.take(shape.value_heads);
+  const Matrix convolution{pass.vectors[parts.convolution].address, shape.kernel, channels.columns,
+                           channels.columns};
+
+  pass.backend.add(steps, pass.vectors[parts.step_bias]);
+  pass.backend.recur(shape, pass.layout.runs(layer),
+                     {channels, strengths, steps, pass.vectors[parts.rates], convolution}, mixed);
+  pass.norm(parts.norm, Heads::of(mixed, shape.value_size), Heads::of(mixed, shape.value_size));
+  pass.backend.activate(gates, {Activation::Kind::silu}, mixed, mixed);
+  pass.operations += static_cast<double>(7 * pass.rows * mixed.columns * shape.key_size);
+}
+
+}  // namespace noria

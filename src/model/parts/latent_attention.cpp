@@ -1,0 +1,56 @@
+#include "model/parts/latent_attention.h"
+
+#include <cmath>
+
+#include "model/parts/attention.h"
+
+namespace noria {
+
+void add_latent_attention(Builder& builder) {
+  constexpr size_t largest = AttentionShape::largest_value;
+  const Config& config = builder.config;
+  const std::string prefix = builder.in_layer(builder.names.attention);
+  const size_t hidden = builder.model.hidden;
+  const size_t heads = builder.width(builder.keys.heads);
+  const size_t latent = config.count("kv_lora_rank", {}, largest);
+  const size_t turned_size = config.count("qk_rope_head_dim", {}, AttentionShape::largest_head - latent);
+  const bool bias = config.flag("attention_bias", false);
+  // These two ignore the config's epsilon.
+  const auto inner_norm = [&](const char* name, size_t size) {
+    Norm norm = builder.norm(prefix + name, size);
+    norm.epsilon = 1e-6F;
+    return norm;
+  };
+
+  RopeSettings rope(config, config.count(builder.keys.context));
+  rope.pairing = config.flag("rope_interleave", true) ? Pairing::neighbours : Pairing::halves;
+  if (builder.model.ropes.empty()) builder.add_rope(rope, turned_size);
+
+  LatentAttention& attention = builder.layer().mixer.emplace<LatentAttention>();
+  attention.plain_size = config.count("qk_nope_head_dim", {}, largest);
+  attention.value_size = config.count("v_head_dim", {}, largest);
+  const size_t query_size = attention.plain_size + turned_size;
+  attention.shape = attention_shape(builder, heads, 1, latent + turned_size);
+  attention.shape.latent = latent;
+  attention.shape.scale =
+      static_cast<float>(std::pow(rope.shared_gain(), 2) / std::sqrt(static_cast<double>(query_size)));
+
+  attention.latent = {builder.linear(prefix + "kv_a_proj_with_mqa", latent + turned_size, hidden, bias)};
+  attention.latent_norm = inner_norm("kv_a_layernorm", latent);
+  if (const size_t rank = builder.width("q_lora_rank", 0); rank > 0) {
+    attention.query_bottleneck = {builder.linear(prefix + "q_a_proj", rank, hidden, bias)};
+    attention.query_norm = inner_norm("q_a_layernorm", rank);
+    attention.query = {builder.linear(prefix + "q_b_proj", heads * query_size, rank)};
+  } else {
+    attention.query = {builder.linear(prefix + "q_proj", heads * query_size, hidden)};
+  }
+  attention.expansion =
+      builder.linear(prefix + "kv_b_proj", heads * (attention.plain_size + attention.value_size), latent);
+  Weight& expansion = builder.model.matrices.dense.back();
+  expansion.whole = true;
+  if (expansion.layout != Layout::output_major) fail("tensor ", prefix, "kv_b_proj.weight is not contiguous");
+  builder.layer().mixer_output = {
+      builder.linear(prefix + "o_proj", hidden, heads * attention.value_size, bias)};
+}
+
+}  // namespace noria

@@ -1,0 +1,28 @@
+#pragma once
+
+#include <map>
+
+#include "model/architecture.h"
+
+namespace noria {
+
+// A model's norms, biases and the like, in a back end's memory.
+class Vectors {
+ public:
+  static size_t bytes(const Architecture& model);
+
+  Vectors(const Architecture& model, Backend& backend);
+
+  // One row, or an empty matrix for none.
+  Matrix operator[](std::optional<WeightId> id) const { return id ? rows_[*id] : Matrix{}; }
+  std::span<const float> on_host(std::optional<WeightId> id) const {
+    return id ? std::span(on_host_.at(*id)) : std::span<const float>();
+  }
+
+ private:
+  Buffer memory_;
+  std::vector<Matrix> rows_;
+  std::map<WeightId, Vector::Values> on_host_;
+};
+
+}  // namespace noria
