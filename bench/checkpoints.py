@@ -70,7 +70,7 @@ def _decides_routing(name: str) -> bool:
 
 
 def write_safetensors(folder: Path, config: dict[str, Any], sparse: bool = False) -> Path:
-    """A `sparse` checkpoint is zeros, but for what routes its experts. It serves to check memory, never speed."""
+    """A `sparse` checkpoint is zeros, but for what routes experts. It checks memory, never speed."""
     if (folder / "config.json").exists():
         return folder
     folder.mkdir(parents=True, exist_ok=True)

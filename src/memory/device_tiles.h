@@ -38,6 +38,7 @@ class DeviceTiles {
   }
 
   bool is_claimed(const Tiling::Entry& tile) const { return claimed_[tiling_.index_of(tile)]; }
+  bool has(const Tiling::Entry& tile) const { return views_[tiling_.index_of(tile)] != nullptr; }
   bool holds(const Tiling::Entry& tile) const { return tile.segment < segments_.size(); }
 
   // The tile on the device. `loaded` is read only the first time.

@@ -53,7 +53,7 @@ Arrival* Homes::take(const Tiling::Entry& tile, Claim claim) {
     touched_room_ += tile.room;
     all_pinned_ = false;
   }
-  static_cast<Arrival&>(home) = {home.room, false, {}, {}};
+  static_cast<Arrival&>(home) = {home.room, false, false, {}, {}};
   home.tile = &tile;
   home_of_[tiling_.index_of(tile)] = &home;
   return find(tile, Claim::evict);
@@ -62,6 +62,7 @@ Arrival* Homes::take(const Tiling::Entry& tile, Claim claim) {
 void Homes::forget_requests() {
   for (Home& home : homes_) {
     home.requested = home.view.has_value();
+    home.guessed = home.guessed && home.requested;
     home.error = nullptr;
   }
 }

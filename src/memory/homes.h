@@ -17,6 +17,7 @@ namespace noria {
 struct Arrival {
   std::byte* room = nullptr;
   bool requested = false;
+  bool guessed = false;  // It was requested on a guess, and nothing has used it yet.
   std::optional<WeightView> view;
   std::exception_ptr error;
 };

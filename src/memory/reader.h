@@ -13,7 +13,7 @@ namespace noria {
 class Reader {
  public:
   // Enough to keep a disk's queue from running dry.
-  static constexpr unsigned threads = 4;
+  static constexpr unsigned threads = 8;
 
   // Does the read and returns its size. It must not throw.
   using Read = std::function<size_t()>;

@@ -45,8 +45,33 @@ void TileQueue::announce(size_t weight, Homes::Claim claim) {
     const bool only_passes = tiling_.is_routed() && device_.holds(tile) && ring_.size() > 0;
     use.arrival = only_passes ? homes_.find(tile, claim) : homes_.take(tile, claim);
     if (use.arrival == nullptr) use.arrival = &use.passing;
+    const bool guessed = std::exchange(use.arrival->guessed, false);
+    if (use.arrival->requested && !guessed) continue;
+    const size_t bytes = tile.part.bytes();
+    totals_.missed_bytes += bytes;
+    // Wrong guesses add at most 4% to what is read. What a sweep reads earns nothing.
+    guess_credit_ = claim == Homes::Claim::evict ? guess_credit_ + bytes / 25 + (guessed ? bytes : 0) : 0;
   }
   start_reads();
+}
+
+void TileQueue::guess(size_t weight) {
+  const std::lock_guard lock(mutex_);
+  for (const Tiling::Entry& tile : tiling_.tiles_of(weight)) {
+    Arrival* home = device_.holds(tile) ? nullptr : homes_.take(tile, Homes::Claim::evict);
+    if (home == nullptr || home->requested) continue;
+    home->guessed = true;
+    guess_credit_ = minus_or_zero(guess_credit_, tile.part.bytes());
+    request(tile, *home);
+  }
+}
+
+std::optional<Tile> TileQueue::peek(const Tiling::Entry& tile) {
+  if (device_.holds(tile)) return device_.has(tile) ? std::optional(device_.lease(tile, {})) : std::nullopt;
+  const std::lock_guard lock(mutex_);
+  const Arrival* home = homes_.find(tile, Homes::Claim::free_homes_only);
+  if (home == nullptr || !home->view) return std::nullopt;
+  return Tile{*home->view, tile.first_row, {}};
 }
 
 size_t TileQueue::pending() const {
@@ -113,7 +138,6 @@ void TileQueue::start_reads() {
 
 void TileQueue::request(const Tiling::Entry& tile, Arrival& arrival) {
   if (std::exchange(arrival.requested, true)) return;
-  totals_.missed_bytes += tile.part.bytes();
   const auto read = [this, &tile, &arrival] {
     std::optional<WeightView> view;
     std::exception_ptr error;

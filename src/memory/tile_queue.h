@@ -30,6 +30,15 @@ class TileQueue {
   // Says which weight is needed after those already announced.
   void announce(size_t weight, Homes::Claim claim = Homes::Claim::free_homes_only);
 
+  // Whether wrong guesses so far leave room for another, of this size.
+  bool can_guess(size_t bytes) const { return ring_.size() > 0 && bytes <= guess_credit_; }
+
+  // Starts to read a weight that will probably be announced soon, if it can have a home.
+  void guess(size_t weight);
+
+  // A tile out of turn, if it is in memory for good.
+  std::optional<Tile> peek(const Tiling::Entry& tile);
+
   // How many announced tiles have not been leased.
   size_t pending() const;
 
@@ -83,6 +92,7 @@ class TileQueue {
   const Arrival* awaited_ = nullptr;
   bool cancelling_ = false;
   Totals totals_;
+  size_t guess_credit_ = 0;  // The bytes that wrong guesses may still cost.
 };
 
 }  // namespace noria

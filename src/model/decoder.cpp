@@ -50,7 +50,8 @@ void start_layer(Pass& pass, size_t index) {
   std::visit([&](const auto& mixer) { mix(pass, mixer, index); }, layer.mixer);
 }
 
-void finish_layer(Pass& pass, const Layer& layer) {
+void finish_layer(Pass& pass, size_t index) {
+  const Layer& layer = pass.model.layers[index];
   const Workspace& room = pass.workspace;
   const Matrix branch = pass.active(room.branch, pass.model.hidden);
   const auto add_branch = [&](const std::optional<Norm>& norm) {
@@ -63,7 +64,7 @@ void finish_layer(Pass& pass, const Layer& layer) {
   const Matrix input =
       layer.mlp_norm ? normed(pass, *layer.mlp_norm) : pass.active(room.normed, branch.columns);
   if (layer.experts) {
-    consult(pass, *layer.experts, layer.mlp);
+    consult(pass, *layer.experts, index);
   } else if (layer.mlp) {
     pass.mlp(*layer.mlp, input, branch);
   }
@@ -116,7 +117,7 @@ void run(Pass& pass, const LogitsSink& sink) {
   embed(pass);
   for (size_t layer = 0; layer + 1 < model.layers.size(); ++layer) {
     start_layer(pass, layer);
-    finish_layer(pass, model.layers[layer]);
+    finish_layer(pass, layer);
   }
   start_layer(pass, model.layers.size() - 1);
   if (asking.empty()) return;
@@ -125,7 +126,7 @@ void run(Pass& pass, const LogitsSink& sink) {
       pass.backend.keep_rows(kept, asking);
     pass.rows = asking.size();
   }
-  finish_layer(pass, model.layers.back());
+  finish_layer(pass, model.layers.size() - 1);
   make_logits(pass, sink);
 }
 

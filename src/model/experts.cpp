@@ -50,6 +50,12 @@ void for_each_matrix(const Mlp& mlp, const Visit& visit) {
   for (const Linear& linear : mlp.output) visit(linear.matrix);
 }
 
+bool hold(TileQueue& queue, const Mlp& expert, Homes::Claim claim) {
+  bool held = true;
+  for_each_matrix(expert, [&](WeightId matrix) { held = queue.hold(matrix, claim) && held; });
+  return held;
+}
+
 // Starts all reads at once. Returns the chosen experts, those that are in memory first.
 std::vector<size_t> announce(TileQueue& queue, const Experts& experts, const Assignment& assignment) {
   std::vector<size_t> chosen;
@@ -59,24 +65,57 @@ std::vector<size_t> announce(TileQueue& queue, const Experts& experts, const Ass
   // A pass that wants most experts says nothing of which will be wanted next.
   const bool sweeps = chosen.size() > std::max(experts.routing.chosen, experts.routed.size() / 2);
   const auto claim = sweeps ? Homes::Claim::free_homes_only : Homes::Claim::evict;
-  std::stable_partition(chosen.begin(), chosen.end(), [&](size_t expert) {
-    bool held = true;
-    for_each_matrix(experts.routed[expert],
-                    [&](WeightId matrix) { held = queue.hold(matrix, claim) && held; });
-    return held;
-  });
+  std::stable_partition(chosen.begin(), chosen.end(),
+                        [&](size_t expert) { return hold(queue, experts.routed[expert], claim); });
   for (const size_t expert : chosen)
     for_each_matrix(experts.routed[expert], [&](WeightId matrix) { queue.announce(matrix, claim); });
   return chosen;
 }
 
+// The disk would rest while the next layer attends. So that layer's router is asked early, about the first
+// row as it is now, and the likeliest experts that the cache lacks are read meanwhile.
+void guess_ahead(Pass& pass, const Layer& next) {
+  constexpr size_t most_rows = 4;
+  constexpr size_t most_guesses = 2;
+  if (pass.rows > most_rows || !next.experts || !next.mlp_norm) return;
+  const Experts& experts = *next.experts;
+  TileQueue& queue = pass.store.experts();
+  size_t bytes = 0;
+  for_each_matrix(experts.routed.front(),
+                  [&](WeightId matrix) { bytes += pass.model.matrices.experts[matrix].bytes(); });
+  if (!queue.can_guess(bytes)) return;
+  const Linear& router = experts.router.front();
+  auto tile = pass.store.dense().peek(pass.tiles_of(router).front());
+  if (!tile || pass.tiles_of(router).size() > 1) return;
+
+  const auto first_row = [&](Matrix matrix) { return matrix.row_range(0, 1); };
+  const Matrix input = first_row(pass.workspace.branch);
+  const Matrix logits = first_row(pass.active(pass.workspace.wide, experts.routed.size()));
+  pass.norm(*next.mlp_norm, first_row(pass.workspace.residual), input);
+  const Operand packed = pass.backend.pack(input, tile->view, pass.workspace.operand);
+  pass.backend.multiply(packed, std::move(*tile), logits);
+  if (router.bias) pass.backend.add(logits, pass.vectors[router.bias]);
+  auto likely = experts.routing.choose({pass.backend.fetch(logits).address, logits.columns},
+                                       pass.vectors.on_host(experts.choice_bias));
+  likely.resize(divide_up(3 * likely.size(), 4));  // The last are too often wrong.
+  size_t guesses = 0;
+  for (const auto choice : likely) {
+    const Mlp& expert = experts.routed[choice.expert];
+    if (hold(queue, expert, Homes::Claim::free_homes_only)) continue;
+    if (guesses++ == most_guesses || !queue.can_guess(bytes)) return;
+    for_each_matrix(expert, [&](WeightId matrix) { queue.guess(matrix); });
+  }
+}
+
 }  // namespace
 
-void consult(Pass& pass, const Experts& experts, const std::optional<Mlp>& shared) {
+void consult(Pass& pass, const Experts& experts, size_t layer) {
+  const std::optional<Mlp>& shared = pass.model.layers[layer].mlp;
   const Matrix input = pass.active(pass.workspace.normed, pass.model.hidden);
   const Matrix output = pass.active(pass.workspace.branch, pass.model.hidden);
   Assignment assignment = assign(pass, experts, input, shared.has_value());
   const std::vector<size_t> order = announce(pass.store.experts(), experts, assignment);
+  if (layer + 1 < pass.model.layers.size()) guess_ahead(pass, pass.model.layers[layer + 1]);
 
   const Matrix results = pass.workspace.results;
   if (shared) pass.mlp(*shared, input, results.row_range(input.rows * experts.routing.chosen, input.rows));

@@ -41,6 +41,6 @@ void mix(Pass& pass, const LatentAttention& parts, size_t layer);
 void mix(Pass& pass, const DeltaNet& parts, size_t layer);
 
 // Takes `normed` through the chosen experts and any shared one, to `branch`.
-void consult(Pass& pass, const Experts& experts, const std::optional<Mlp>& shared);
+void consult(Pass& pass, const Experts& experts, size_t layer);
 
 }  // namespace noria
