@@ -1,16 +1,45 @@
 """Writes a generated checkpoint's shapes and values in llama.cpp's format."""
 
+import math
 import re
 from collections import defaultdict
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
-from checkpoints import RandomWeights
-from shapes import Config, tensors_of
+from checkpoints import DEVIATION, EMBEDDING_DOUBLINGS, RandomWeights
+from shapes import Config, Tensor, tensors_of
 
 
-def write_gguf(path: Path, config: Config) -> Path:
+def _type_of(name: str, mixture: str, layers: int) -> str:
+    """As llama.cpp would choose it."""
+    if "norm" in name or "gate_inp" in name:
+        return "F32"
+    if mixture == "BF16":
+        return mixture
+    layer = int(name.split(".")[1]) if name.startswith("blk.") else 0
+    has_more_bits = not layers // 8 <= layer < 7 * layers // 8 or (layer - layers // 8) % 3 == 2
+    is_sensitive = "attn_v" in name or "ffn_down" in name
+    return "Q6_K" if name == "output.weight" or (is_sensitive and has_more_bits) else "Q4_K"
+
+
+def _random_blocks(weights: RandomWeights, name: str, kind: str, count: int) -> Any:
+    """Random codes, under scales that give the values the usual spread around 0."""
+    spread = DEVIATION * 2 ** (EMBEDDING_DOUBLINGS if name == "token_embd.weight" else 0)
+    noise = weights.pieces(name, Tensor((count, 144 if kind == "Q4_K" else 210), "U8"))
+    blocks = np.concatenate(list(noise)).reshape(count, -1)
+    if kind == "Q4_K":
+        blocks[:, :4] = (np.array([1, 7.5]) * spread / (63 * 4.6)).astype(np.float16).view(np.uint8)
+        blocks[:, 4:16] = 0xFF
+    else:
+        blocks[:, 192:208] = np.tile(np.array([8, -8], np.int8), 8).view(np.uint8)
+        blocks[:, 208:] = np.array([spread / (8 * 18.5)], np.float16).view(np.uint8)
+    return blocks
+
+
+def write_gguf(path: Path, config: Config, mixture: str = "BF16") -> Path:
+    """The mixture is BF16 or Q4_K_M."""
     import gguf
 
     if path.exists():
@@ -20,7 +49,7 @@ def write_gguf(path: Path, config: Config) -> Path:
         config["model_type"]
     ]
     writer = gguf.GGUFWriter(partial, gguf.MODEL_ARCH_NAMES[architecture])
-    writer.add_file_type(gguf.LlamaFileType.MOSTLY_BF16)
+    writer.add_file_type(gguf.LlamaFileType[f"MOSTLY_{mixture}"])
     writer.add_tokenizer_model("no_vocab")
     writer.add_vocab_size(config["vocab_size"])
     writer.add_context_length(config["max_position_embeddings"])
@@ -45,20 +74,22 @@ def write_gguf(path: Path, config: Config) -> Path:
         stacks[names.get_name(re.sub(r"experts\.\d+", "experts", name), try_suffixes=(".weight",))].append(
             name
         )
-    # llama.cpp wants its norms and routers in F32.
-    precise = {name for name in stacks if "norm" in name or "gate_inp" in name}
+    types = {name: _type_of(name, mixture, config["num_hidden_layers"]) for name in stacks}
     for name, parts in stacks.items():
         shape = (len(parts),) * (len(parts) > 1) + tensors[parts[0]].shape
-        dtype, raw = (np.float32, None) if name in precise else (np.uint16, gguf.GGMLQuantizationType.BF16)
-        writer.add_tensor_info(
-            name, shape, np.dtype(dtype), int(np.prod(shape)) * np.dtype(dtype).itemsize, raw
-        )
+        kind = gguf.GGMLQuantizationType[types[name]]
+        in_bytes = gguf.quant_shape_to_byte_shape(shape, kind)
+        writer.add_tensor_info(name, in_bytes, np.dtype(np.uint8), math.prod(in_bytes), kind)
     writer.write_header_to_file()
     writer.write_kv_data_to_file()
     writer.write_ti_data_to_file()
     weights = RandomWeights()
     for name, parts in stacks.items():
-        bits = np.concatenate([piece for part in parts for piece in weights.pieces(part, tensors[part])])
-        writer.write_tensor_data((bits.astype(np.uint32) << 16).view(np.float32) if name in precise else bits)
+        if types[name] in ("BF16", "F32"):
+            data = np.concatenate([piece for part in parts for piece in weights.pieces(part, tensors[part])])
+            writer.write_tensor_data(data.astype(np.uint32) << 16 if types[name] == "F32" else data)
+        else:
+            count = len(parts) * math.prod(tensors[parts[0]].shape) // 256
+            writer.write_tensor_data(_random_blocks(weights, name, types[name], count))
     writer.close()
     return partial.rename(path)

@@ -49,16 +49,18 @@ struct Tile {
   size_t first_input() const { return view.layout == Layout::output_major ? 0 : first_row; }
 };
 
-// A small matrix for each head, inside a tile.
+// A small matrix for each head, made of some of a tile's outputs.
 struct HeadWeights {
-  size_t first_row = 0;
-  size_t rows = 0;
+  size_t first_output = 0;
+  size_t outputs = 0;
   size_t step = 0;
-  Layout layout = Layout::output_major;
+  bool backwards = false;  // It takes those outputs to the tile's inputs.
 
   constexpr WeightView of(size_t head, const WeightView& tile) const {
-    WeightView own = tile.row_range(first_row + head * step, rows);
-    own.layout = layout;
+    const size_t first = first_output + head * step;
+    WeightView own = tile.layout == Layout::output_major ? tile.row_range(first, outputs)
+                                                         : tile.column_range(first, outputs);
+    if (backwards) own.layout = transposed(own.layout);
     return own;
   }
 };

@@ -16,6 +16,7 @@ namespace fs = std::filesystem;
 #include <malloc.h>
 #include <mntent.h>
 #include <sched.h>
+#include <sys/auxv.h>
 
 #include <array>
 #include <fstream>
@@ -160,6 +161,14 @@ unsigned usable_cores(const fs::path& root) {
   return static_cast<unsigned>(std::max<size_t>(cores, 1));
 }
 
+bool has_arm_dot_product() {
+#if defined(__aarch64__)
+  return (getauxval(AT_HWCAP) & HWCAP_ASIMDDP) != 0;
+#else
+  return false;
+#endif
+}
+
 bool on_windows_mount(const fs::path& path, const fs::path& root) {
   const std::unique_ptr<FILE, int (*)(FILE*)> mounts(setmntent((root / "proc/self/mounts").c_str(), "r"),
                                                      endmntent);
@@ -251,6 +260,9 @@ unsigned usable_cores(const fs::path& /*root*/) {
   }
   return 1;
 }
+
+// Every Arm processor in a Mac has it.
+bool has_arm_dot_product() { return true; }
 
 bool on_windows_mount(const fs::path& /*path*/, const fs::path& /*root*/) { return false; }
 

@@ -37,6 +37,8 @@ size_t peak_resident_memory();
 // Physical cores that this process may use, within its container's quota.
 unsigned usable_cores(const std::filesystem::path& root = "/");
 
+bool has_arm_dot_product();
+
 // Whether `path` lies on a Windows drive as seen from WSL, where reads are many times slower.
 bool on_windows_mount(const std::filesystem::path& path, const std::filesystem::path& root = "/");
 

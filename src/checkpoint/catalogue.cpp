@@ -45,9 +45,11 @@ Weight Catalogue::claim(const Wanted& wanted, Role role, Layout layout) {
   const bool may_be_quantised = quantisation_ && (role == Role::ordinary || !stock.is_assumed());
   if (may_be_quantised && quantisation_->applies_to(stock, wanted)) {
     // Some methods would transpose such a matrix and some would not, and a square one cannot tell.
-    if (layout == Layout::input_major && stock.find(wanted.name) != nullptr)
+    const bool is_ambiguous = layout == Layout::input_major && stock.find(wanted.name) != nullptr;
+    Weight weight = is_ambiguous ? Weight() : quantisation_->take(stock, wanted);
+    if (is_ambiguous || (role == Role::table && weight.layout == Layout::input_major))
       fail("tensor ", wanted.name, " is quantised and stored inputs first, which Noria does not implement");
-    return quantisation_->take(stock, wanted);
+    return weight;
   }
   Shape shape{wanted.rows, wanted.columns};
   if (layout == Layout::input_major) std::swap(shape[0], shape[1]);

@@ -34,6 +34,11 @@ class Catalogue {
   Weight rows(const std::string& name, size_t count, size_t size);
   Weight vector(const std::string& name, const Shape& shape);
 
+  // Call for a linear map that has no bias.
+  void expect_no_bias(const std::string& name) {
+    if (quantisation_ && quantisation_->pads_biases()) stock.skip_if_zeros(name);
+  }
+
   Stock stock;
 
  private:

@@ -30,6 +30,12 @@ Config Config::with_defaults(const std::string& defaults) const {
   return {merged, location_};
 }
 
+Config Config::with_object(const std::string& key, const Config& value) const {
+  auto merged = std::make_shared<Json>(*object_);
+  (*merged)[key] = *value.object_;
+  return {merged, location_};
+}
+
 Config Config::inheriting(const Config& outer, const std::vector<std::string>& keys) const {
   auto merged = std::make_shared<Json>(*object_);
   for (const std::string& key : keys) {

@@ -29,6 +29,7 @@ class Config {
 
   // A copy in which keys that are not there take their values from a JSON object, or from another config.
   Config with_defaults(const std::string& defaults) const;
+  Config with_object(const std::string& key, const Config& value) const;
   Config inheriting(const Config& outer, const std::vector<std::string>& keys) const;
 
   // From 0.

@@ -23,6 +23,34 @@ std::string glob_of(std::string_view expression) {
 
 }  // namespace
 
+void Wanted::require_whole_runs(size_t size, Format format) const {
+  if (size % format.column_unit() == 0) return;
+  fail("tensor ", name, " has a size of ", size, ", but Noria reads ", format.name(),
+       " only in multiples of ", format.column_unit());
+}
+
+Config read_model_config(const std::filesystem::path& folder) {
+  Config config = Config::read(folder / "config.json");
+  for (const auto& [file, method] :
+       {std::pair("quantize_config.json", "gptq"), std::pair("quant_config.json", "awq")}) {
+    if (config.has("quantization_config") || !std::filesystem::exists(folder / file)) continue;
+    const Config settings =
+        Config::read(folder / file).with_defaults(concat(R"({"quant_method": ")", method, R"("})"));
+    config = config.with_object("quantization_config", settings);
+  }
+  return config;
+}
+
+void Quantisation::skip_activation_scales(Stock& stock, const Wanted& wanted) {
+  const Wanted parent{wanted.name.substr(0, wanted.name.rfind('.'))};
+  for (const char* unused : {"input_scale", "input_scale_ub", "activation_scale"})
+    stock.skip(wanted.beside(unused));
+  for (const char* unused : {"k_scale", "v_scale"}) {
+    stock.skip(wanted.beside(unused));
+    stock.skip(parent.beside(unused));
+  }
+}
+
 std::unique_ptr<Quantisation> Quantisation::of(const Config& config) {
   const Config settings = config.object("quantization_config");
   if (settings.keys().empty()) return nullptr;
@@ -30,11 +58,15 @@ std::unique_ptr<Quantisation> Quantisation::of(const Config& config) {
   const std::string method = settings.text("quant_method");
   if (method == "fp8" || method == "fbgemm_fp8") return fp8_quantisation(settings);
   if (method == "mxfp4") return mxfp4_quantisation(settings);
+  if (method == "gptq") return gptq_quantisation(settings);
+  if (method == "awq") return awq_quantisation(settings);
+  if (method == "bitsandbytes") return bitsandbytes_quantisation(settings);
   if (method != "compressed-tensors") settings.refuse("quant_method");
 
   settings.require_default("transform_config", "{}");
   settings.require_default("sparsity_config", "{}");
   if (settings.text("format") == "float-quantized") return fp8_quantisation(settings);
+  if (settings.text("format") == "pack-quantized") return packed_quantisation(settings);
   settings.refuse("format", "a compressed-tensors format which Noria does not implement");
 }
 

@@ -15,12 +15,21 @@ struct Wanted {
   size_t columns = 0;
   size_t stacked = 0;  // 0 for a matrix by itself.
 
+  // The name of another tensor of the same module.
+  std::string beside(const std::string& tensor) const { return name.substr(0, name.rfind('.') + 1) + tensor; }
+
+  // Refuses a `size` of this matrix that the format's decoder does not take.
+  void require_whole_runs(size_t size, Format format) const;
+
   // The shape of a tensor that has this one for each matrix.
   Shape each(Shape shape) const {
     if (stacked > 0) shape.insert(shape.begin(), stacked);
     return shape;
   }
 };
+
+// A folder's config.json, with the quantisation settings that old uploads keep in a file of their own.
+Config read_model_config(const std::filesystem::path& folder);
 
 // How a quant_method stores a matrix. Each is one file in quantisations/.
 class Quantisation {
@@ -39,6 +48,13 @@ class Quantisation {
   // For a stack, this is its first matrix, and each plane of the next follows directly.
   virtual Weight take(Stock& stock, const Wanted& wanted) const = 0;
 
+  // Whether its writers store a bias of zeros where the model has none.
+  virtual bool pads_biases() const { return false; }
+
+ protected:
+  // These serve to round activations and KV to 8 bits, and Noria keeps more.
+  static void skip_activation_scales(Stock& stock, const Wanted& wanted);
+
  private:
   virtual bool is_stored(const Stock& stock, const Wanted& wanted) const = 0;
 
@@ -47,6 +63,10 @@ class Quantisation {
 };
 
 std::unique_ptr<Quantisation> fp8_quantisation(const Config& settings);
+std::unique_ptr<Quantisation> gptq_quantisation(const Config& settings);
+std::unique_ptr<Quantisation> awq_quantisation(const Config& settings);
+std::unique_ptr<Quantisation> packed_quantisation(const Config& settings);
+std::unique_ptr<Quantisation> bitsandbytes_quantisation(const Config& settings);
 std::unique_ptr<Quantisation> mxfp4_quantisation(const Config& settings);
 
 }  // namespace noria

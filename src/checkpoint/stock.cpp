@@ -58,13 +58,44 @@ StoredTensor Stock::take(const std::string& name, const Shape& shape, const std:
   return std::move(tensor);
 }
 
-Extent Stock::take_scales(const std::string& name, const Shape& shape, Scales::Type& type) {
-  const StoredTensor tensor = take(name, shape, {"F32", "BF16", "F16", "U8", "F8_E8M0"});
+Extent Stock::take_scales(const std::string& name, const Shape& shape, Scales::Type& type,
+                          bool may_be_exponents) {
+  using Types = std::vector<std::string>;
+  const StoredTensor tensor =
+      take(name, shape,
+           may_be_exponents ? Types{"F32", "BF16", "F16", "U8", "F8_E8M0"} : Types{"F16", "BF16", "F32"});
   type = tensor.type == "F32"    ? Scales::Type::f32
          : tensor.type == "BF16" ? Scales::Type::bf16
          : tensor.type == "F16"  ? Scales::Type::f16
                                  : Scales::Type::exponent;
   return {tensor.file, tensor.offset, {(shape.empty() ? 1 : shape.back()) * value_bytes(tensor.type)}};
+}
+
+Extent Stock::take_words(const std::string& name, const Shape& shape) {
+  const StoredTensor tensor = take(name, shape, {"I32"});
+  return {tensor.file, tensor.offset, {shape.back() * sizeof(uint32_t)}};
+}
+
+std::optional<StoredTensor> Stock::take_order(const std::string& name, size_t inputs, size_t group_size) {
+  if (find(name) == nullptr) return std::nullopt;
+  StoredTensor tensor = take(name, {inputs}, {"I32"});
+  std::vector<uint32_t> groups(inputs);
+  tensor.file->read(tensor.offset, tensor.bytes, groups.data());
+  bool in_order = true;
+  for (size_t i = 0; i < inputs; ++i) {
+    if (groups[i] >= divide_up(inputs, group_size))
+      fail(tensor.file->name(), ": tensor ", name, " names a group that has no scales");
+    in_order = in_order && groups[i] == i / group_size;
+  }
+  return in_order ? std::nullopt : std::optional(std::move(tensor));
+}
+
+void Stock::skip_if_zeros(const std::string& name) {
+  const StoredTensor* tensor = find(name);
+  if (tensor == nullptr || tensor->bytes > 4 * MiB) return;
+  std::string bytes(tensor->bytes, '\0');
+  tensor->file->read(tensor->offset, bytes.size(), bytes.data());
+  if (bytes.find_first_not_of('\0') == std::string::npos) skip(name);
 }
 
 void Stock::skip_all_under(const std::string& prefix) {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <filesystem>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -30,10 +31,18 @@ class Stock {
                     bool may_be_transposed = false);
 
   // Takes a tensor of scales, as rows of `shape.back()`.
-  Extent take_scales(const std::string& name, const Shape& shape, Scales::Type& type);
+  Extent take_scales(const std::string& name, const Shape& shape, Scales::Type& type,
+                     bool may_be_exponents = false);
+
+  // Takes a matrix of I32.
+  Extent take_words(const std::string& name, const Shape& shape);
+
+  // Takes a list of each input's group, if there is one. Returns it unless they lie in order.
+  std::optional<StoredTensor> take_order(const std::string& name, size_t inputs, size_t group_size);
 
   // These pass over tensors that play no part in the result, if they are there.
   void skip(const std::string& name) { tensors_.erase(name); }
+  void skip_if_zeros(const std::string& name);
   void skip_all_under(const std::string& prefix);
 
   // Call after the last one is taken. Fails on tensors that were missing, and on any that are left.

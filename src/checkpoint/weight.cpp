@@ -11,7 +11,7 @@ size_t Weight::bytes() const {
 }
 
 WeightView Weight::view() const {
-  WeightView shape{format, layout, rows, columns, scales};
+  WeightView shape{format, layout, rows, columns, scales, packing};
   for (size_t plane = 0; plane < extents.size(); ++plane) shape.planes.at(plane).pitch = extents[plane].pitch;
   return shape;
 }

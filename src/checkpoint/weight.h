@@ -24,6 +24,7 @@ struct Weight {
   size_t columns = 0;
   std::vector<Extent> extents;
   Scales scales{};
+  Packing packing{};
   bool whole = false;  // It is never cut into tiles.
 
   size_t outputs() const { return layout == Layout::output_major ? rows : columns; }

@@ -98,7 +98,7 @@ size_t attention_bytes_per_token(const std::vector<KvShape>& layers) {
 
 Blueprint::Blueprint(const std::filesystem::path& folder, const Options& wanted, Weights weights)
     : options(with_defaults(wanted)),
-      config(Config::read(folder / "config.json")),
+      config(read_model_config(folder)),
       family(config, options.family),
       catalogue(find_weights(folder, family.config(), weights)),
       model(family.describe(catalogue, options.context)),
@@ -188,7 +188,7 @@ Plan make_plan(const std::filesystem::path& folder, const Options& options) {
 }
 
 size_t vocabulary_size(const std::filesystem::path& folder, const std::string& declared_family) {
-  const Family family(Config::read(folder / "config.json"), declared_family);
+  const Family family(read_model_config(folder), declared_family);
   Catalogue catalogue(family.config());
   return family.describe(catalogue, 0).vocabulary;
 }

@@ -9,31 +9,18 @@
 //
 //   block_values    the values in a block: 32 or 256
 //   block_bytes     a block's bytes in each plane
-//   decode(b, run)  one Run of the block `b`, which has the members of RowBlock
+//   group_values    the values that share a scale: 16 or 32
+//   codes           how large its integers get
+//   decode(b, i)    the i-th Run of the block `b`, which has the members of RowBlock
 namespace noria {
 
 constexpr size_t run_values = 32;
 
-// value = scale * code + base
-template <class Block>
-struct Run {
-  typename Block::Words codes[run_values / 4];  // A byte each.
-  typename Block::Floats scale;
-  typename Block::Floats base;
+enum class Codes {
+  nibbles,       // 0 to 15
+  small,         // 0 to 127
+  signed_bytes,  // With no base.
 };
-
-template <class Stored>
-concept BlockFormat = requires {
-  Stored::block_values;
-};
-
-// The value of a run that each code stands for. A format whose nibbles alternate gives, of each eight
-// values, the even ones and then the odd ones.
-template <class Stored>
-constexpr size_t value_of_code(size_t code) {
-  if constexpr (requires { Stored::nibbles_alternate; }) return code / 8 * 8 + code % 4 * 2 + code / 4 % 2;
-  return code;
-}
 
 // What each of 16 codes stands for, as four words of bytes.
 using CodeTable = std::array<uint32_t, 4>;
@@ -42,6 +29,64 @@ constexpr CodeTable code_table(const std::array<int, 16>& values) {
   CodeTable table{};
   for (size_t i = 0; i < values.size(); ++i) table[i / 4] |= (values[i] & 0xffU) << (i % 4 * 8);
   return table;
+}
+
+// value = scale * code + base
+template <class Block>
+struct Run {
+  using Words = typename Block::Words;
+  using Floats = typename Block::Floats;
+  static constexpr size_t words = run_values / 4;
+
+  Words codes[words];  // A byte each.
+  Floats scales[2];    // For each group.
+  Floats bases[2];
+
+  // From 16 bytes, whose low nibbles are the first half of the run.
+  NORIA_SHARED void take_nibbles(const Block& block, size_t offset) {
+    NORIA_UNROLL
+    for (size_t i = 0; i < words; ++i) codes[i] = block.word(offset + i % 4 * 4) >> i / 4 * 4 & 0x0f0f0f0f;
+  }
+
+  // From 32 bytes: the `count` bits at `shift` in each become its code's bits from `place` up.
+  NORIA_SHARED void add_bits(const Block& block, size_t offset, unsigned shift, unsigned count,
+                             unsigned place) {
+    const uint32_t mask = ((1U << count) - 1) * 0x01010101U << place;
+    NORIA_UNROLL
+    for (size_t i = 0; i < words; ++i) {
+      const Words stored = block.word(offset + 4 * i);
+      codes[i] |= (shift < place ? stored << (place - shift) : stored >> (shift - place)) & mask;
+    }
+  }
+
+  // From one word. The product moves each of four bits to a byte of its own.
+  NORIA_SHARED void add_fifth_bits(Words bits) {
+    NORIA_UNROLL
+    for (size_t i = 0; i < words; ++i) codes[i] |= (bits >> 4 * i & 15) * 0x02040810 & 0x10101010;
+  }
+
+  NORIA_SHARED void look_up(CodeTable table) {
+    NORIA_UNROLL
+    for (size_t i = 0; i < words; ++i) codes[i] = Block::look_up(table, codes[i]);
+  }
+
+  NORIA_SHARED void scale_around(size_t group, Floats scale, float zero) {
+    scales[group] = scale;
+    bases[group] = scale * -zero;
+  }
+};
+
+template <class Stored>
+concept BlockFormat = requires {
+  Stored::block_values;
+};
+
+// The value of a run that each code stands for. Where a byte's nibbles are neighbours, the run's even values
+// come first.
+template <class Stored>
+constexpr size_t value_of_code(size_t code) {
+  if constexpr (requires { Stored::nibbles_alternate; }) return code % 16 * 2 + code / 16;
+  return code;
 }
 
 // One block of one row.
@@ -59,6 +104,12 @@ struct RowBlock {
     return load_unaligned<uint8_t>(planes[plane] + offset);
   }
 
+  NORIA_SHARED Floats half(size_t offset) const { return F16::decode(planes[0] + offset); }
+
+  NORIA_SHARED static Floats to_floats(Words integers) {
+    return static_cast<float>(static_cast<int32_t>(integers));
+  }
+
   // Replaces each byte, which is below 16, with its entry.
   NORIA_SHARED static Words look_up(CodeTable table, Words indices) {
     const uint64_t low = table[0] | uint64_t{table[1]} << 32;
@@ -71,7 +122,5 @@ struct RowBlock {
     return entries;
   }
 };
-
-constexpr uint32_t low_nibbles = 0x0f0f0f0f;
 
 }  // namespace noria

@@ -6,16 +6,33 @@
 #include <tuple>
 #include <type_traits>
 
+#include "formats/awq.h"
 #include "formats/bf16.h"
 #include "formats/f16.h"
 #include "formats/f32.h"
 #include "formats/fp8.h"
+#include "formats/gptq.h"
+#include "formats/iq4_nl.h"
+#include "formats/iq4_xs.h"
 #include "formats/mxfp4.h"
+#include "formats/nf4.h"
+#include "formats/packed_integers.h"
+#include "formats/q2_k.h"
+#include "formats/q3_k.h"
+#include "formats/q4_0.h"
+#include "formats/q4_1.h"
+#include "formats/q4_k.h"
+#include "formats/q5_0.h"
+#include "formats/q5_1.h"
+#include "formats/q5_k.h"
+#include "formats/q6_k.h"
+#include "formats/q8_0.h"
 
 namespace noria {
 
 // Every weight format. Nothing else lists them.
-using Formats = std::tuple<Bf16, F16, F32, Fp8, Mxfp4>;
+using Formats = std::tuple<Bf16, F16, F32, Fp8, Mxfp4, Mxfp4Gguf, Q4_0, Q4_1, Q5_0, Q5_1, Q8_0, Q2_K, Q3_K,
+                           Q4_K, Q5_K, Q6_K, Iq4Nl, Iq4Xs, Gptq, Awq, PackedIntegers, Nf4>;
 
 // One whose values stand alone, with no scales.
 template <class Stored>
@@ -69,6 +86,10 @@ class Format {
     return visit([](auto format) { return PlainFormat<decltype(format)>; });
   }
 
+  constexpr bool is_packed() const {
+    return visit([](auto format) { return PackedFormat<decltype(format)>; });
+  }
+
   // The nearest value that a plain format holds. Others leave it as it is.
   float rounded(float value) const {
     return visit([&](auto format) {
@@ -84,15 +105,17 @@ class Format {
   constexpr size_t column_unit() const {
     return visit([](auto format) -> size_t {
       if constexpr (BlockFormat<decltype(format)>) return format.block_values;
-      return 1;
+      return PackedFormat<decltype(format)> ? run_values : 1;
     });
   }
 
-  // The bytes of a row's values, which are plane 0.
+  // The bytes of a row's values, which are plane 0. A packed format counts at its usual 4 bits.
   constexpr size_t row_bytes(size_t columns) const {
     return visit([&](auto format) {
       if constexpr (BlockFormat<decltype(format)>) {
         return columns / format.block_values * format.block_bytes[0];
+      } else if constexpr (PackedFormat<decltype(format)>) {
+        return columns / 2;
       } else {
         return columns * format.value_bytes;
       }

@@ -12,18 +12,13 @@
 #define NORIA_SHARED
 #endif
 
-// Arrays stay in registers only if the loops over them are unrolled. The CPU's compilers do better to
-// vectorise a loop over the values of a run.
-#if defined(__CUDACC__)
+// Arrays stay in registers only if the loops over them are unrolled.
 #if defined(__CUDA_ARCH__)
 #define NORIA_UNROLL _Pragma("unroll")
-#else
+#elif defined(__CUDACC__)
 #define NORIA_UNROLL
-#endif
-#define NORIA_UNROLL_RUN NORIA_UNROLL
 #else
-#define NORIA_UNROLL _Pragma("GCC unroll 16")
-#define NORIA_UNROLL_RUN
+#define NORIA_UNROLL _Pragma("GCC unroll 32")
 #endif
 
 namespace noria {

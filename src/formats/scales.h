@@ -22,6 +22,14 @@ struct Scales {
 
   constexpr size_t value_bytes() const { return type == Type::f32 ? 4 : type == Type::exponent ? 1 : 2; }
 
+  // Neighbouring scales of a float type, from this index in a row of them.
+  template <class Lanes>
+  NORIA_SHARED typename Lanes::Floats lanes_at(const std::byte* row, size_t index) const {
+    if (type == Type::f16) return Lanes::template load<F16>(row + 2 * index);
+    return type == Type::bf16 ? Lanes::template load<Bf16>(row + 2 * index)
+                              : Lanes::template load<F32>(row + 4 * index);
+  }
+
   // The scale with this index in a row of them.
   NORIA_SHARED float at(const std::byte* row, size_t index) const {
     const std::byte* value = row + index * value_bytes();

@@ -20,19 +20,21 @@ constexpr Layout transposed(Layout layout) {
 
 // Stored rows of a weight, in memory. Plane 0 holds the values; the others hold scales and the like.
 struct WeightView {
-  static constexpr size_t most_planes = 4;
+  static constexpr size_t most_planes = 5;
 
   Format format;
   Layout layout = Layout::output_major;
   size_t rows = 0;
   size_t columns = 0;
   Scales scales;
+  Packing packing{};
   std::array<Plane, most_planes> planes{};
+  size_t first_column = 0;  // Of the stored ones, in a packed format.
 
   // Rows of a plain format that lie back to back.
   static constexpr WeightView dense(Format format, Layout layout, size_t rows, size_t columns,
                                     const std::byte* values) {
-    return {format, layout, rows, columns, {}, {Plane{values, {format.row_bytes(columns)}}}};
+    return {format, layout, rows, columns, {}, {}, {Plane{values, {format.row_bytes(columns)}}}};
   }
 
   constexpr size_t plane_bytes(size_t plane) const { return planes[plane].pitch.bytes(rows); }
@@ -43,6 +45,18 @@ struct WeightView {
     WeightView range = *this;
     range.rows = count;
     for (Plane& plane : range.planes) plane = {plane.row(first), plane.pitch.from(first)};
+    return range;
+  }
+
+  // Only for a plain or a packed format, and from a multiple of its column unit.
+  constexpr WeightView column_range(size_t first, size_t count) const {
+    WeightView range = *this;
+    range.columns = count;
+    if (format.is_packed()) {
+      range.first_column += first;
+    } else {
+      range.planes[0].start += format.row_bytes(first);
+    }
     return range;
   }
 
@@ -66,16 +80,19 @@ NORIA_SHARED inline void decode_run(const WeightView& weight, size_t row, size_t
       block.planes[plane] = weight.planes[plane].row(row) + column / Stored::block_values * bytes[plane];
     block.planes[0] = aligned_to < Aligned ? std::gcd(bytes[0], 16) : 1 > (block.planes[0]);
     const Run<RowBlock> run = Stored::decode(block, column % Stored::block_values / run_values);
-    NORIA_UNROLL_RUN
+    NORIA_UNROLL
     for (size_t i = 0; i < run_values; ++i) {
       const auto code = static_cast<int8_t>(run.codes[i / 4] >> (i % 4 * 8));
-      values[value_of_code<Stored>(i)] = run.scale * static_cast<float>(code) + run.base;
+      values[value_of_code<Stored>(i)] = run.scales[i / Stored::group_values] * static_cast<float>(code) +
+                                         run.bases[i / Stored::group_values];
     }
+  } else if constexpr (PackedFormat<Stored>) {
+    typename Stored::Row(weight, row).template decode<OneLane>(weight.first_column + column, values);
   } else {
     const std::byte* stored =
         aligned_to < Aligned ? 16 : 1 > (weight.planes[0].row(row) + column * Stored::value_bytes);
     const float scale = PlainFormat<Stored> ? 1 : weight.scale_at(row, column);
-    NORIA_UNROLL_RUN
+    NORIA_UNROLL
     for (size_t i = 0; i < run_values; ++i)
       values[i] = Aligned || column + i < weight.columns
                       ? scale * Stored::decode(stored + i * Stored::value_bytes)

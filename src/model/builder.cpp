@@ -100,6 +100,7 @@ Linear Builder::linear(const std::string& name, size_t outputs, size_t inputs, b
     fail("config.json gives ", name, " more than the limit of ", Config::largest_count, " rows or columns");
   Linear result = add_matrix(catalogue.matrix(name + ".weight", outputs, inputs, role, layout), routed);
   if (bias) result.bias = vector(name + ".bias", {outputs});
+  if (!bias) catalogue.expect_no_bias(name + ".bias");
   return result;
 }
 

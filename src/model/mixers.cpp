@@ -83,13 +83,12 @@ void mix(Pass& pass, const LatentAttention& parts, size_t layer) {
   Tile expansion = pass.lease(parts.expansion, pass.tiles_of(parts.expansion).front(), pass.rows);
   const size_t step = parts.plain_size + parts.value_size;
   pass.backend.multiply_heads(asked.column_range(0, parts.plain_size), expansion,
-                              {0, parts.plain_size, step, Layout::input_major},
-                              query_heads.column_range(0, shape.latent));
+                              {0, parts.plain_size, step, true}, query_heads.column_range(0, shape.latent));
   const Matrix latents = pass.active(room.spare, shape.heads * shape.latent);
   attend(pass, shape, layer, {queries, keys, {}}, latents);
   pass.backend.multiply_heads(
       Heads::of(latents, shape.latent), std::move(expansion),
-      {parts.plain_size, parts.value_size, step, Layout::output_major},
+      {parts.plain_size, parts.value_size, step, false},
       Heads::of(pass.active(room.mixed, shape.heads * parts.value_size), parts.value_size));
 }
 

@@ -15,7 +15,7 @@ endfunction()
 
 file(GLOB test_sources CONFIGURE_DEPENDS *_test.cpp)
 list(FILTER test_sources EXCLUDE REGEX "/stand_in_test.cpp$")
-test_objects(tests ${test_sources} support.cpp)
+test_objects(tests ${test_sources} random_weight.cpp support.cpp)
 
 # Its tests of the GPU run if there is a card.
 add_executable(noria_tests)

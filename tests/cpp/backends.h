@@ -69,6 +69,8 @@ class Bench {
 
   Buffer allocate(size_t bytes) { return buffers_.emplace_back(backend->allocate(bytes)); }
 
+  void clear() { buffers_.clear(); }
+
   Buffer allocate_page(size_t bytes) { return buffers_.emplace_back(backend->allocate_page(bytes)); }
 
   // Rows are a little apart, as they are in a workspace.

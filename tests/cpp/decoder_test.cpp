@@ -17,7 +17,9 @@ class Forward : public ::testing::TestWithParam<Candidate> {
     return {folder.path(), {.device = "cpu"}, Blueprint::Weights::required};
   }
 
-  Forward() { store.place({blueprint.tiling.total_room() / 2, 3 * blueprint.tiling.largest_room()}); }
+  Forward() {
+    store.place({{blueprint.tilings.dense.total_room() / 2, 3 * blueprint.tilings.dense.largest_room()}});
+  }
 
   KvCache new_sequence() { return {*backend, blueprint.budget.needs().kv_layers}; }
 
@@ -60,8 +62,8 @@ class Forward : public ::testing::TestWithParam<Candidate> {
   Blueprint blueprint = open(folder);
   Heartbeat heartbeat;
   std::unique_ptr<Backend> backend = GetParam().make(heartbeat, 2);
-  WeightStore store{blueprint.tiling, *backend, heartbeat};
-  Decoder decoder{blueprint.model, blueprint.tiling, store, *backend};
+  WeightStore store{blueprint.tilings, *backend, heartbeat};
+  Decoder decoder{blueprint.model, store, *backend};
   Workspace workspace{blueprint.model, *backend, 80};
 
   // It ends two tokens before a page does.

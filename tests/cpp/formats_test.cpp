@@ -24,6 +24,17 @@ TEST(Formats, F16FollowsTheStandard) {
   EXPECT_TRUE(std::isnan(value_of<F16>(0x7e00)));
 }
 
+TEST(Formats, Fp8FollowsTheStandard) {
+  for (uint32_t bits = 0; bits < 0x7f; ++bits) {
+    const auto fraction = static_cast<float>(bits & 7);
+    const float expected =
+        bits < 8 ? std::ldexp(fraction, -9) : std::ldexp(8 + fraction, static_cast<int>(bits >> 3) - 10);
+    ASSERT_EQ(value_of<Fp8>(bits) * Fp8::unit, expected);
+    ASSERT_EQ(value_of<Fp8>(bits | 0x80) * Fp8::unit, -expected);
+  }
+  EXPECT_TRUE(std::isnan(value_of<Fp8>(0x7f)) && std::isnan(value_of<Fp8>(0xff)));
+}
+
 template <class Stored>
 void expect_rounding_to_nearest_even(uint32_t infinity) {
   for (uint32_t bits = 0; bits + 1 < infinity; ++bits) {

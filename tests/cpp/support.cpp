@@ -36,9 +36,11 @@ std::vector<float> random_floats(size_t count, unsigned seed, float deviation) {
 std::string encode(Format format, const std::vector<float>& values) {
   std::string bytes;
   format.visit([&]<class Stored>(Stored) {
-    for (const float value : values) {
-      const auto stored = Stored::encode(value);
-      bytes.append(reinterpret_cast<const char*>(&stored), sizeof stored);
+    if constexpr (PlainFormat<Stored>) {
+      for (const float value : values) {
+        const auto stored = Stored::encode(value);
+        bytes.append(reinterpret_cast<const char*>(&stored), sizeof stored);
+      }
     }
   });
   return bytes;
@@ -46,7 +48,9 @@ std::string encode(Format format, const std::vector<float>& values) {
 
 std::vector<float> decode(Format format, const std::string& bytes) {
   std::vector<float> values(bytes.size() / format.row_bytes(1));
-  format.decode(reinterpret_cast<const std::byte*>(bytes.data()), values.size(), values.data());
+  WeightView::dense(format, Layout::output_major, 1, values.size(),
+                    reinterpret_cast<const std::byte*>(bytes.data()))
+      .decode_row(0, values.data());
   return values;
 }
 

@@ -7,7 +7,7 @@
 #include <string>
 #include <vector>
 
-#include "formats/format.h"
+#include "formats/view.h"
 #include "noria/error.h"
 
 namespace noria::testing {
@@ -29,6 +29,7 @@ class TemporaryFolder {
 
 std::vector<float> random_floats(size_t count, unsigned seed, float deviation = 1);
 
+// For plain formats.
 std::string encode(Format format, const std::vector<float>& values);
 std::vector<float> decode(Format format, const std::string& bytes);
 

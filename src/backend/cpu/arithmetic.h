@@ -46,23 +46,15 @@ struct FloatArithmetic : WordLayout<Pairs ? 2 : 1, Pairs ? 2 * block_words : blo
     }
   }
 
-  // The words of the floats that load(first) gives.
-  template <class Load>
-  [[gnu::always_inline]] static Floats words_of(const Load& load) {
-    if constexpr (Pairs) {
-      return Primitives::round_to_pairs(load(0), load(lanes));
-    } else {
-      return load(0);
-    }
-  }
-
   // Packs one row, padding its last chunk with zeros.
   template <class Stored>
   static void pack(const float* values, size_t count, PackedRows packed, size_t row) {
     for (size_t input = 0; input < round_up(count, chunk_inputs);
          input += lanes * FloatArithmetic::word_inputs) {
-      store(FloatArithmetic::word_at(packed, input) + row * block_words,
-            words_of([&](size_t first) NORIA_INLINE { return load_until(values, input + first, count); }));
+      Floats words = load_until(values, input, count);
+      if constexpr (Pairs)
+        words = Primitives::round_to_pairs(words, load_until(values, input + lanes, count));
+      store(FloatArithmetic::word_at(packed, input) + row * block_words, words);
     }
   }
 };
@@ -81,58 +73,79 @@ struct ScaledArithmetic : FloatArithmetic<Pairs> {
   }
 };
 
-// Activations are rounded to bytes, with a scale for each run. After a block's values come two words for
+using ByteLayout = WordLayout<4, 256>;
+
+// Activations are rounded to bytes, with a scale for each group. After a block's values come two words for
 // each group: for weights the scale and the base, and for activations the scale and the sum.
-struct ByteArithmetic : WordLayout<4, 256> {
+template <size_t GroupValues, Codes Kind, class Primitives = Simd>
+struct ByteArithmetic : ByteLayout {
   static constexpr bool grouped = true;
   static constexpr size_t kernel_rows = Simd::byte_kernel_rows;
-  static constexpr size_t group_words = chunk_words;
+  static constexpr size_t group_words = GroupValues / word_inputs;
 
   static Floats multiply_add(Floats weights, Floats activations, Floats sums) {
-    return same_bits<Floats>(
-        Simd::dot_bytes(same_bits<Words>(weights), same_bits<Words>(activations), same_bits<Words>(sums)));
+    const auto codes = same_bits<Words>(weights);
+    const auto values = same_bits<Words>(activations);
+    if constexpr (Kind == Codes::nibbles) {
+      return same_bits<Floats>(Primitives::add_byte_pairs(codes, values, same_bits<Words>(sums)));
+    } else if constexpr (Kind == Codes::signed_bytes) {
+      return same_bits<Floats>(Primitives::dot_signed_bytes(codes, values, same_bits<Words>(sums)));
+    } else {
+      return same_bits<Floats>(Primitives::dot_bytes(codes, values, same_bits<Words>(sums)));
+    }
   }
 
   template <class Weight>
   [[gnu::always_inline]] static Floats join(Floats partial, size_t group, const Weight& weight,
                                             const uint32_t* activations, Floats sums) {
     const size_t scale = first_extra + 2 * group;
+    auto integers = same_bits<Words>(partial);
+    if constexpr (Kind == Codes::nibbles) integers = Primitives::join_pairs(integers);
     sums = Simd::fma(weight(scale + 1), splat_word(activations[scale + 1]), sums);
-    return Simd::fma(to_floats(same_bits<Words>(partial)), weight(scale) * splat_word(activations[scale]),
-                     sums);
+    return Simd::fma(to_floats(integers), weight(scale) * splat_word(activations[scale]), sums);
   }
 
   template <class Stored>
   static void pack(const float* values, size_t count, PackedRows packed, size_t row) {
     using Bytes = uint8_t __attribute__((vector_size(lanes)));
     constexpr float rounder = 0x1.8p23F;  // Adding this leaves the nearest integer in the low bits.
-    for (size_t input = 0; input < count; input += run_values) {
+    for (size_t input = 0; input < count; input += GroupValues) {
       Floats peaks{};
-      for (size_t i = input; i < input + run_values; i += lanes)
+      for (size_t i = input; i < input + GroupValues; i += lanes)
         peaks = maximum(peaks, maximum(load(values + i), -load(values + i)));
       const float scale = std::max(max_lanes(peaks) / 127, 0x1p-120F);
-      std::array<uint8_t, run_values> codes{};
+      std::array<uint8_t, GroupValues> codes{};
       Floats sums{};
-      for (size_t i = 0; i < run_values; i += lanes) {
+      for (size_t i = 0; i < GroupValues; i += lanes) {
         const Floats shifted = Simd::fma(load(values + input + i), splat(1 / scale), splat(rounder));
         sums += shifted - rounder;
         const auto low = __builtin_convertvector(same_bits<Words>(shifted), Bytes);
         memcpy(&codes[i], &low, sizeof low);
       }
       auto* bytes = reinterpret_cast<uint8_t*>(word_at(packed, input) + row * block_words);
-      for (size_t i = 0; i < run_values; ++i) bytes[i] = codes[value_of_code<Stored>(i)];
+      for (size_t i = 0; i < GroupValues; ++i) bytes[i] = codes[value_of_code<Stored>(i)];
       uint32_t* extras = word_at(packed, round_down(input, block_inputs)) + row * block_words + first_extra +
-                         2 * (input % block_inputs / run_values);
+                         2 * (input % block_inputs / GroupValues);
       extras[0] = same_bits<uint32_t>(scale);
       extras[1] = same_bits<uint32_t>(scale * sum_lanes(sums));
     }
   }
 };
 
+// Only where bytes are multiplied in pairs does the size of the codes call for different instructions.
 template <class Stored>
-using ArithmeticFor =
-    std::conditional_t<BlockFormat<Stored>, ByteArithmetic,
-                       std::conditional_t<PlainFormat<Stored>, FloatArithmetic<uses_pairs<Stored>>,
-                                          ScaledArithmetic<uses_pairs<Stored>>>>;
+auto arithmetic_for() {
+  if constexpr (BlockFormat<Stored>) {
+    return ByteArithmetic < Stored::group_values,
+           Simd::byte_dot == ByteDot::in_pairs ? Stored::codes : Codes::small > ();
+  } else if constexpr (std::is_same_v<Stored, Fp8>) {
+    return ScaledArithmetic<uses_pairs<Stored>>();
+  } else {
+    return FloatArithmetic<uses_pairs<Stored>>();
+  }
+}
+
+template <class Stored>
+using ArithmeticFor = decltype(arithmetic_for<Stored>());
 
 }  // namespace noria::cpu::NORIA_ISA

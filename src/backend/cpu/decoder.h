@@ -105,9 +105,13 @@ class Decoder {
       const std::byte* row = start + offset;
       unroll<lanes>([&](auto lane) NORIA_INLINE {
         if constexpr (offset % cache_line == 0) touch(lane, row);
-        block[lane] = paired ? load(row) : Math::words_of([&](size_t first) NORIA_INLINE {
-          return Stored::template decode_lanes<Simd>(row + first * value_bytes);
-        });
+        if constexpr (paired) {
+          block[lane] = load(row);
+        } else if constexpr (uses_pairs<Stored>) {
+          block[lane] = Stored::template decode_pairs<Simd>(row);
+        } else {
+          block[lane] = Stored::template decode_lanes<Simd>(row);
+        }
         row += stride;
       });
       Simd::transpose(block);

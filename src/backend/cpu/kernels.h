@@ -16,13 +16,13 @@ constexpr size_t block_words = 128;
 // A panel holds a block of each output's weights, and any scales.
 constexpr size_t panel_words = block_words + 8;
 
-// Formats with no kernel of their own are decoded to floats, this many inputs and outputs at a time.
-constexpr size_t staged_inputs = 128;
-constexpr size_t staged_outputs = 128;
+// Formats with no kernel of their own are decoded to floats, at most this many at a time.
+constexpr size_t staged_values = 16 * KiB;
 
 // The format whose activations a weight takes.
 constexpr Format operand_format(Format stored, Layout layout) {
-  return stored.is_plain() || layout == Layout::output_major ? stored : Format::of<F32>();
+  return stored.is_plain() || (layout == Layout::output_major && !stored.is_packed()) ? stored
+                                                                                      : Format::of<F32>();
 }
 
 // Products of up to `few_rows` rows multiply weights as they are decoded, `group_outputs` at a time.
@@ -75,7 +75,7 @@ struct RecurrentPart {
 struct alignas(64) Scratch {
   std::array<uint32_t, panel_words * panel_outputs> panel;
   std::array<float, most_product_rows * panel_outputs> sums;
-  std::array<float, staged_inputs * staged_outputs> staged;
+  std::array<float, staged_values> staged;
   std::array<float, RecurrentShape::most_channels> channels;
 
   std::array<uint32_t, most_queries * round_up(AttentionShape::largest_head, block_words)> queries;

@@ -1,7 +1,9 @@
 #pragma once
 
+#include "backend/cpu/blocks.h"
 #include "backend/cpu/few_rows.h"
 #include "backend/cpu/spans.h"
+#include "backend/cpu/staging.h"
 
 // The one matrix product. Lanes hold different outputs, and each output is summed along its inputs in an
 // order that only the format sets. So rows, threads, blocks and tiles can be cut anywhere without changing a
@@ -21,37 +23,40 @@ void multiply_plain(const Product& product, Scratch& scratch) {
   });
 }
 
-template <class Stored>
-void stage_run(const WeightView& weight, size_t row, size_t column, float* values) {
-  if constexpr (std::is_same_v<Stored, Fp8>) {
-    if (column + run_values <= weight.columns) {
-      const float scale = weight.scale_at(row, column);
-      for (size_t i = 0; i < run_values; i += lanes)
-        store(values + i, scale * Fp8::decode_lanes<Simd>(weight.planes[0].row(row) + column + i));
-      return;
-    }
-  }
-  decode_run<Stored>(weight, row, column, values);
-}
-
-// Input-major scales change along the sum, so such weights are first made floats.
-template <class Stored>
-void multiply_staged(const Product& product, Scratch& scratch) {
+// Decodes to floats, and multiplies those. Where rows are few, the floats stay in the first-level cache.
+inline void multiply_staged(StageRow stage_row, const Product& product, Scratch& scratch) {
   const WeightView& weight = product.weight;
-  for (size_t output = product.first_output; output < product.end_output; output += staged_outputs) {
-    const size_t outputs = std::min(staged_outputs, product.end_output - output);
-    for (size_t input = 0; input < weight.rows; input += staged_inputs) {
-      const size_t inputs = std::min(staged_inputs, weight.rows - input);
-      for (size_t row = 0; row < inputs; ++row) {
-        for (size_t i = 0; i < outputs; i += run_values)
-          stage_run<Stored>(weight, input + row, output + i, &scratch.staged[row * staged_outputs + i]);
-      }
-      const auto floats = WeightView::dense(Format::of<F32>(), Layout::input_major, inputs, staged_outputs,
-                                            reinterpret_cast<const std::byte*>(scratch.staged.data()));
-      const PackedRows packed{ArithmeticFor<F32>::word_at(product.input, input), product.input.block_stride};
-      multiply_plain<F32, Layout::input_major>({packed, floats, product.output.column_range(output, outputs),
-                                                0, outputs, product.accumulate || input > 0},
-                                               scratch);
+  const bool few = product.output.rows <= few_rows;
+  const auto multiply_part = [&](size_t output, size_t outputs, size_t input, size_t inputs) {
+    outputs = std::min(outputs, product.end_output - output);
+    inputs = std::min(inputs, weight.inputs() - input);
+    const bool by_outputs = weight.layout == Layout::output_major;
+    const size_t rows = by_outputs ? outputs : inputs;
+    const size_t columns = round_up(by_outputs ? inputs : outputs, run_values);
+    for (size_t row = 0; row < rows; ++row)
+      stage_row(weight, (by_outputs ? output : input) + row, by_outputs ? input : output, columns,
+                &scratch.staged[row * columns]);
+    const auto floats = WeightView::dense(Format::of<F32>(), weight.layout, rows, columns,
+                                          reinterpret_cast<const std::byte*>(scratch.staged.data()));
+    const PackedRows packed{ArithmeticFor<F32>::word_at(product.input, input), product.input.block_stride};
+    const Product part{packed, floats,  product.output.column_range(output, outputs),
+                       0,      outputs, product.accumulate || input > 0};
+    if (by_outputs) return multiply_plain<F32, Layout::output_major>(part, scratch);
+    multiply_plain<F32, Layout::input_major>(part, scratch);
+  };
+  // Both follow the stored order.
+  if (weight.layout == Layout::output_major) {
+    const size_t outputs = few ? group_outputs : panel_outputs;
+    for (size_t output = product.first_output; output < product.end_output; output += outputs) {
+      for (size_t input = 0; input < weight.inputs(); input += 2 * block_words)
+        multiply_part(output, outputs, input, 2 * block_words);
+    }
+  } else {
+    const size_t inputs = few ? run_values : block_words;
+    const size_t outputs = (few ? staged_values / 2 : staged_values) / inputs;
+    for (size_t input = 0; input < weight.inputs(); input += inputs) {
+      for (size_t output = product.first_output; output < product.end_output; output += outputs)
+        multiply_part(output, outputs, input, inputs);
     }
   }
 }
@@ -62,9 +67,12 @@ inline void multiply(const Product& product, Scratch& scratch) {
     if constexpr (PlainFormat<Stored>) {
       if (output_major) return multiply_plain<Stored, Layout::output_major>(product, scratch);
       multiply_plain<Stored, Layout::input_major>(product, scratch);
+    } else if constexpr (PackedFormat<Stored>) {
+      multiply_staged(stage_row<Stored>, product, scratch);
     } else if (!output_major) {
-      multiply_staged<Stored>(product, scratch);
+      multiply_staged(stage_row<Stored>, product, scratch);  // Its scales change along the sum.
     } else if constexpr (BlockFormat<Stored>) {
+      if (product.output.rows == 1) return multiply_one_row<Stored>(product);
       multiply_spans<ArithmeticFor<Stored>>(decode_block_span<Stored>, product, scratch);
     } else {
       multiply_spans<ArithmeticFor<Stored>>(decode_fp8_span, product, scratch);

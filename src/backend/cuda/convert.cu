@@ -29,7 +29,7 @@ __device__ void for_each_value(const WeightView& weight, Visit visit) {
       visit(i, weight_at<Stored>(weight, blockIdx.x, i));
   } else {
     for_each_run<Stored>(weight, blockIdx.x, [&](size_t column, const float* values) {
-      NORIA_UNROLL_RUN
+      NORIA_UNROLL
       for (size_t i = 0; i < run_values; ++i) {
         if (column + i < weight.columns) visit(column + i, values[i]);
       }
@@ -57,8 +57,8 @@ __global__ void decode_kernel(WeightView weight, uint16_t* output, const float* 
 __global__ void rescale_kernel(Matrix product, const float* row_peaks, const float* weight_peak, bool undo) {
   const size_t column = thread_column();
   if (column >= product.columns) return;
-  const int exponent = (row_peaks != nullptr ? fitting_exponent(row_peaks[blockIdx.y]) : 0) +
-                       (weight_peak != nullptr ? fitting_exponent(*weight_peak) : 0);
+  const int exponent =
+      fitting_exponent(row_peaks[blockIdx.y]) + (weight_peak != nullptr ? fitting_exponent(*weight_peak) : 0);
   product.row(blockIdx.y)[column] *= ldexpf(1, undo ? -exponent : exponent);
 }
 

@@ -23,7 +23,6 @@ void keep_rows(const Stream& stream, Matrix matrix, const size_t* rows, size_t c
 constexpr size_t few_rows = 8;
 
 // output (+)= input * weight, decoding as it goes. Rows of `input` start on multiples of 32 bytes.
-// Only a plain format may be input-major.
 void multiply_few(const Stream& stream, Matrix input, const WeightView& weight, Matrix output,
                   bool accumulate);
 
@@ -39,7 +38,7 @@ void encode_rows(const Stream& stream, Matrix input, Format format, std::byte* o
 // Writes a weight as F16, scaled in the same way by the largest magnitude in all of it.
 void decode_to_f16(const Stream& stream, const WeightView& weight, std::byte* output, float* peak);
 
-// Applies those scales to a product, or with `undo` takes them out. Either may be null.
+// Applies those scales to a product, or with `undo` takes them out. `weight_peak` may be null.
 void rescale(const Stream& stream, Matrix product, const float* row_peaks, const float* weight_peak,
              bool undo);
 

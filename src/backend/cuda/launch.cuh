@@ -67,7 +67,7 @@ template <class Stored, class Visit>
 __device__ void for_each_run(const WeightView& weight, size_t row, Visit visit) {
   for (size_t column = threadIdx.x * run_values; column < weight.columns; column += blockDim.x * run_values) {
     float values[run_values];
-    if (BlockFormat<Stored> || weight.columns % run_values == 0) {
+    if (BlockFormat<Stored> || PackedFormat<Stored> || weight.columns % run_values == 0) {
       decode_run<Stored, true>(weight, row, column, values);
     } else {
       decode_run<Stored>(weight, row, column, values);

@@ -55,7 +55,7 @@ __global__ void by_runs_kernel(Matrix input, WeightView weight, Matrix output) {
     for (unsigned row = 0; row < Rows; ++row) {
       if (row >= input.rows) continue;
       const auto inputs = *reinterpret_cast<const Bundle<float, run_values>*>(input.row(row) + column);
-      NORIA_UNROLL_RUN
+      NORIA_UNROLL
       for (size_t i = 0; i < run_values; ++i) {
         if (BlockFormat<Stored> || column + i < input.columns)
           sums[row] = fmaf(values[i], inputs.values[i], sums[row]);
@@ -87,6 +87,28 @@ __global__ void by_inputs_kernel(Matrix input, const std::byte* weight, Matrix o
   result = accumulate ? result + sum : sum;
 }
 
+// A block for each run of outputs and each row. Its threads share the inputs.
+template <class Stored>
+__global__ void runs_by_inputs_kernel(Matrix input, WeightView weight, Matrix output, bool accumulate) {
+  const size_t column = blockIdx.x * run_values;
+  float sums[run_values] = {};
+  for (size_t row = threadIdx.x; row < weight.rows; row += dot_threads) {
+    float values[run_values];
+    decode_run<Stored>(weight, row, column, values);
+    NORIA_UNROLL
+    for (size_t i = 0; i < run_values; ++i) sums[i] = fmaf(values[i], input.row(blockIdx.y)[row], sums[i]);
+  }
+  __shared__ float partial[dot_threads][run_values + 1];
+  NORIA_UNROLL
+  for (size_t i = 0; i < run_values; ++i) partial[threadIdx.x][i] = sums[i];
+  __syncthreads();
+  if (threadIdx.x >= run_values || column + threadIdx.x >= output.columns) return;
+  float& result = output.row(blockIdx.y)[column + threadIdx.x];
+  float sum = accumulate ? result : 0;
+  for (const auto& own : partial) sum += own[threadIdx.x];
+  result = sum;
+}
+
 template <class Stored>
 void multiply_plain(const Stream& stream, Matrix input, const WeightView& weight, Matrix output,
                     bool accumulate) {
@@ -108,6 +130,9 @@ void multiply_as(const Stream& stream, Matrix input, const WeightView& weight, M
                  bool accumulate) {
   if constexpr (PlainFormat<Stored>) {
     multiply_plain<Stored>(stream, input, weight, output, accumulate);
+  } else if (weight.layout == Layout::input_major) {
+    const dim3 blocks(blocks_for(output.columns, run_values), blocks_for(input.rows, 1));
+    launch(stream, runs_by_inputs_kernel<Stored>, blocks, dot_threads, input, weight, output, accumulate);
   } else {
     launch(stream, input.rows == 1 ? by_runs_kernel<Stored, 1> : by_runs_kernel<Stored, few_rows>,
            blocks_for(output.columns, 1), dot_threads, input, weight, output);
@@ -122,12 +147,14 @@ __global__ void heads_kernel(Heads input, WeightView weight, const float* peak, 
   if (column >= output.first.columns) return;
   const size_t first_row = blockIdx.z * few_rows;
   const size_t rows = min(input.first.rows - first_row, size_t{few_rows});
-  const size_t stored_row = weights.first_row + blockIdx.y * weights.step;
+  const size_t first = weights.first_output + blockIdx.y * weights.step;
   float sums[few_rows] = {};
   for (size_t i = 0; i < input.first.columns; ++i) {
-    const float value = weights.layout == Layout::output_major
-                            ? weight_at<Stored>(weight, stored_row + column, i)
-                            : weight_at<Stored>(weight, stored_row + i, column);
+    const size_t own_output = first + (weights.backwards ? i : column);
+    const size_t own_input = weights.backwards ? column : i;
+    const float value = weight.layout == Layout::output_major
+                            ? weight_at<Stored>(weight, own_output, own_input)
+                            : weight_at<Stored>(weight, own_input, own_output);
     NORIA_UNROLL
     for (size_t row = 0; row < few_rows; ++row) {
       if (row < rows) sums[row] = fmaf(value, input[blockIdx.y].row(first_row + row)[i], sums[row]);

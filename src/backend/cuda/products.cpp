@@ -33,22 +33,17 @@ void Products::multiply(Operand input, const WeightView& weight, size_t first_in
   const Format packed = packed_format(input);
   std::byte* start = input.address + packed.row_bytes(first_input);
   const bool accumulate = first_input > 0;
-  const bool few = input.rows <= few_rows;
-  const bool in_place =
-      few ? weight.format.is_plain() || weight.layout == Layout::output_major : weight.format == packed;
-  const WeightView used = in_place ? weight : decoded(weight);
-  const float* peak = in_place ? nullptr : weight_peak();
-  const float* peaks = packed == Format::of<F16>() ? row_peaks() : nullptr;
-  const bool scaled = peak != nullptr || peaks != nullptr;
-
-  if (scaled && accumulate) rescale(stream_, output, peaks, peak, false);
-  if (few) {
+  if (input.rows <= few_rows) {
     const Matrix rows{reinterpret_cast<float*>(start), input.rows, weight.inputs(), stride_of(input)};
-    multiply_few(stream_, rows, used, output, accumulate);
-  } else {
-    blas_.multiply(start, stride_of(input), used, output, accumulate);
+    return multiply_few(stream_, rows, weight, output, accumulate);
   }
-  if (scaled) rescale(stream_, output, peaks, peak, true);
+  if (packed != Format::of<F16>()) return blas_.multiply(start, stride_of(input), weight, output, accumulate);
+
+  const WeightView halves = weight.format == packed ? weight : decoded(weight);
+  const float* peak = weight.format == packed ? nullptr : weight_peak();
+  if (accumulate) rescale(stream_, output, row_peaks(), peak, false);
+  blas_.multiply(start, stride_of(input), halves, output, accumulate);
+  rescale(stream_, output, row_peaks(), peak, true);
 }
 
 void Products::multiply_heads(Heads input, const WeightView& weight, HeadWeights weights, Heads output) {

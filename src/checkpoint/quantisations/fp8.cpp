@@ -50,17 +50,13 @@ class Fp8Quantisation final : public Quantisation {
     }
     const Shape grid{divide_up(wanted.rows, block[0]), divide_up(wanted.columns, block[1])};
     const bool flat = grid[1] == 1 && (is({grid[0]}) || is({}));
-    Extent scales = stock.take_scales(name, flat ? stored->shape : wanted.each(grid), weight.scales.type);
+    Extent scales =
+        stock.take_scales(name, flat ? stored->shape : wanted.each(grid), weight.scales.type, true);
     scales.pitch = {grid[1] * weight.scales.value_bytes(), static_cast<uint32_t>(block[0])};
     weight.scales.columns = static_cast<uint32_t>(block[1]);
     weight.extents.push_back(std::move(scales));
 
-    // These serve to round activations and KV to 8 bits, and Noria keeps more.
-    const std::string module = wanted.name.substr(0, wanted.name.rfind('.') + 1);
-    for (const char* unused : {"input_scale", "input_scale_ub", "activation_scale", "k_scale", "v_scale"}) {
-      stock.skip(module + unused);
-      stock.skip(module.substr(0, module.rfind('.', module.size() - 2) + 1) + unused);
-    }
+    skip_activation_scales(stock, wanted);
     return weight;
   }
 

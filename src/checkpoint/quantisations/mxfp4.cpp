@@ -10,8 +10,7 @@ class Mxfp4Quantisation final : public Quantisation {
   Weight take(Stock& stock, const Wanted& wanted) const override {
     constexpr size_t block_bytes = Mxfp4::block_bytes[0];
     const size_t blocks = wanted.columns / Mxfp4::block_values;
-    if (wanted.columns % Mxfp4::block_values != 0)
-      fail("config.json gives ", wanted.name, " ", wanted.columns, " inputs, which MXFP4 cannot hold");
+    wanted.require_whole_runs(wanted.columns, Format::of<Mxfp4>());
     const StoredTensor codes =
         stock.take(wanted.name + "_blocks", wanted.each({wanted.rows, blocks, block_bytes}), {"U8"});
     const StoredTensor scales =

@@ -48,7 +48,10 @@ void add_latent_attention(Builder& builder) {
       builder.linear(prefix + "kv_b_proj", heads * (attention.plain_size + attention.value_size), latent);
   Weight& expansion = builder.model.matrices.dense.back();
   expansion.whole = true;
-  if (expansion.layout != Layout::output_major) fail("tensor ", prefix, "kv_b_proj.weight is not contiguous");
+  const size_t unit = expansion.layout == Layout::output_major ? 1 : expansion.format.column_unit();
+  if (attention.plain_size % unit != 0 || attention.value_size % unit != 0)
+    fail("tensor ", prefix, "kv_b_proj is ", expansion.format.name(),
+         ", which needs head sizes that are multiples of ", unit);
   builder.layer().mixer_output = {
       builder.linear(prefix + "o_proj", hidden, heads * attention.value_size, bias)};
 }

@@ -2,7 +2,7 @@
 
 #include <immintrin.h>
 
-#include "formats/block.h"
+#include "backend/cpu/simd/byte_dot.h"
 
 namespace noria::cpu::NORIA_ISA {
 
@@ -26,14 +26,45 @@ struct Simd {
     return same_bits<Halves>(_mm_cvtepi8_epi16(_mm_cvtsi64_si128(load_unaligned<int64_t>(bytes))));
   }
 
+  static __m256i integers(Words words) { return same_bits<__m256i>(words); }
+
+#if defined(__AVXVNNI__)
+  static constexpr ByteDot byte_dot = ByteDot::unsigned_codes;
   static Words dot_bytes(Words codes, Words values, Words sums) {
-    const __m256i pairs = _mm256_maddubs_epi16(same_bits<__m256i>(codes), same_bits<__m256i>(values));
-    return sums + same_bits<Words>(_mm256_madd_epi16(pairs, _mm256_set1_epi16(1)));
+    return same_bits<Words>(_mm256_dpbusd_avx_epi32(integers(sums), integers(codes), integers(values)));
+  }
+#else
+  static constexpr ByteDot byte_dot = ByteDot::in_pairs;
+  static Words dot_bytes(Words codes, Words values, Words sums) {
+    return sums + join_pairs(add_byte_pairs(codes, values, Words{}));
+  }
+
+  // Sums of 16 bits, which hold a whole run of nibbles.
+  static Words add_byte_pairs(Words codes, Words values, Words sums) {
+    return same_bits<Words>(
+        _mm256_add_epi16(integers(sums), _mm256_maddubs_epi16(integers(codes), integers(values))));
+  }
+
+  static Words join_pairs(Words sums) {
+    return same_bits<Words>(_mm256_madd_epi16(integers(sums), _mm256_set1_epi16(1)));
+  }
+
+  static Words dot_signed_bytes(Words codes, Words values, Words sums) {
+    const __m256i flipped = _mm256_sign_epi8(integers(values), integers(codes));
+    return dot_bytes(same_bits<Words>(_mm256_abs_epi8(integers(codes))), same_bits<Words>(flipped), sums);
+  }
+#endif
+
+  static Floats pick(const std::byte* sixteen_floats, Words indices) {
+    const Floats low = _mm256_permutevar8x32_ps(load_unaligned<__m256>(sixteen_floats), integers(indices));
+    const Floats high =
+        _mm256_permutevar8x32_ps(load_unaligned<__m256>(sixteen_floats + 32), integers(indices));
+    return _mm256_blendv_ps(low, high, same_bits<Floats>(indices << 28));
   }
 
   static Words look_up(CodeTable table, Words indices) {
-    return same_bits<Words>(_mm256_shuffle_epi8(_mm256_broadcastsi128_si256(same_bits<__m128i>(table)),
-                                                same_bits<__m256i>(indices)));
+    return same_bits<Words>(
+        _mm256_shuffle_epi8(_mm256_broadcastsi128_si256(same_bits<__m128i>(table)), integers(indices)));
   }
 
   static Floats convert_f16(const std::byte* halves) {

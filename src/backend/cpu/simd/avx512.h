@@ -9,7 +9,7 @@
 #include <immintrin.h>
 #pragma GCC diagnostic pop
 
-#include "formats/block.h"
+#include "backend/cpu/simd/byte_dot.h"
 
 namespace noria::cpu::NORIA_ISA {
 
@@ -33,19 +33,42 @@ struct Simd {
     return same_bits<Halves>(_mm256_cvtepi8_epi16(load_unaligned<__m128i>(bytes)));
   }
 
-  static Words dot_bytes(Words codes, Words values, Words sums) {
+  static __m512i integers(Words words) { return same_bits<__m512i>(words); }
+
 #if defined(__AVX512VNNI__)
-    return same_bits<Words>(
-        _mm512_dpbusd_epi32(same_bits<__m512i>(sums), same_bits<__m512i>(codes), same_bits<__m512i>(values)));
+  static constexpr ByteDot byte_dot = ByteDot::unsigned_codes;
+  static Words dot_bytes(Words codes, Words values, Words sums) {
+    return same_bits<Words>(_mm512_dpbusd_epi32(integers(sums), integers(codes), integers(values)));
+  }
 #else
-    const __m512i pairs = _mm512_maddubs_epi16(same_bits<__m512i>(codes), same_bits<__m512i>(values));
-    return sums + same_bits<Words>(_mm512_madd_epi16(pairs, _mm512_set1_epi16(1)));
+  static constexpr ByteDot byte_dot = ByteDot::in_pairs;
+  static Words dot_bytes(Words codes, Words values, Words sums) {
+    return sums + join_pairs(add_byte_pairs(codes, values, Words{}));
+  }
+
+  static Words add_byte_pairs(Words codes, Words values, Words sums) {
+    return same_bits<Words>(
+        _mm512_add_epi16(integers(sums), _mm512_maddubs_epi16(integers(codes), integers(values))));
+  }
+
+  static Words join_pairs(Words sums) {
+    return same_bits<Words>(_mm512_madd_epi16(integers(sums), _mm512_set1_epi16(1)));
+  }
+
+  static Words dot_signed_bytes(Words codes, Words values, Words sums) {
+    const __m512i flipped = _mm512_mask_sub_epi8(integers(values), _mm512_movepi8_mask(integers(codes)),
+                                                 __m512i{}, integers(values));
+    return dot_bytes(same_bits<Words>(_mm512_abs_epi8(integers(codes))), same_bits<Words>(flipped), sums);
+  }
 #endif
+
+  static Floats pick(const std::byte* sixteen_floats, Words indices) {
+    return _mm512_permutexvar_ps(integers(indices), load_unaligned<__m512>(sixteen_floats));
   }
 
   static Words look_up(CodeTable table, Words indices) {
     return same_bits<Words>(
-        _mm512_shuffle_epi8(_mm512_broadcast_i32x4(same_bits<__m128i>(table)), same_bits<__m512i>(indices)));
+        _mm512_shuffle_epi8(_mm512_broadcast_i32x4(same_bits<__m128i>(table)), integers(indices)));
   }
 
   static Floats convert_f16(const std::byte* halves) {
@@ -99,6 +122,16 @@ struct Simd {
 #if defined(__AVX512BF16__)
   static Floats dot_pairs(Floats a, Floats b, Floats c) {
     return _mm512_dpbf16_ps(c, same_bits<__m512bh>(a), same_bits<__m512bh>(b));
+  }
+
+  // One signed byte into each half of each lane.
+  using Pairs = int16_t __attribute__((vector_size(64)));
+  static Pairs widen_to_pairs(const std::byte* bytes) {
+    return same_bits<Pairs>(_mm512_cvtepi8_epi16(load_unaligned<__m256i>(bytes)));
+  }
+
+  static Pairs pick_halves(std::array<uint16_t, 32> table, Pairs indices) {
+    return same_bits<Pairs>(_mm512_permutexvar_epi16(same_bits<__m512i>(indices), same_bits<__m512i>(table)));
   }
 
   static Floats round_to_pairs(Floats first, Floats second) {

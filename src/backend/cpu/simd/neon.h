@@ -2,7 +2,7 @@
 
 #include <arm_neon.h>
 
-#include "formats/block.h"
+#include "backend/cpu/simd/byte_dot.h"
 
 namespace noria::cpu::NORIA_ISA {
 
@@ -23,11 +23,21 @@ struct Simd {
     return vget_low_s16(vmovl_s8(vreinterpret_s8_u32(vdup_n_u32(load_unaligned<uint32_t>(bytes)))));
   }
 
+  static constexpr ByteDot byte_dot = ByteDot::signed_codes;
   static Words dot_bytes(Words codes, Words values, Words sums) {
     const int8x16_t a = vreinterpretq_s8_u32(codes);
     const int8x16_t b = vreinterpretq_s8_u32(values);
+#if defined(__ARM_FEATURE_DOTPROD)
+    return vreinterpretq_u32_s32(vdotq_s32(vreinterpretq_s32_u32(sums), a, b));
+#else
     const int16x8_t pairs = vpaddq_s16(vmull_s8(vget_low_s8(a), vget_low_s8(b)), vmull_high_s8(a, b));
     return vreinterpretq_u32_s32(vpadalq_s16(vreinterpretq_s32_u32(sums), pairs));
+#endif
+  }
+
+  static Floats pick(const std::byte* sixteen_floats, Words indices) {
+    const uint8x16_t bytes = vreinterpretq_u8_u32(indices * 0x04040404 + 0x03020100);
+    return vreinterpretq_f32_u8(vqtbl4q_u8(load_unaligned<uint8x16x4_t>(sixteen_floats), bytes));
   }
 
   static Words look_up(CodeTable table, Words indices) {

@@ -1,11 +1,11 @@
 #pragma once
 
-#include "formats/block.h"
+#include "backend/cpu/simd/byte_dot.h"
 
 namespace noria::cpu::NORIA_ISA {
 
 // The primitives that the kernels are written over, in plain C++. The other headers here give the same
-// ones for an instruction set, and may add `dot_pairs` and `round_to_pairs` for BF16.
+// ones for an instruction set, and may add those that avx512.h has for BF16.
 struct Simd {
   static constexpr size_t lanes = 4;
 
@@ -33,18 +33,29 @@ struct Simd {
     return __builtin_convertvector(load_unaligned<Narrow>(bytes), Halves);
   }
 
-  // Adds the four products of each word's bytes to `sums`. `codes` are from 0 to 127, and `values` are
-  // signed.
+  // Adds the four products of each word's bytes to `sums`. `values` are signed, and `byte_dot` says what
+  // `codes` may be. ByteDot::in_pairs needs three more functions: see avx2.h.
+  static constexpr ByteDot byte_dot = ByteDot::signed_codes;
   static Words dot_bytes(Words codes, Words values, Words sums) {
     using Integers = int32_t __attribute__((vector_size(16)));
+    const auto byte_at = [](Words words, unsigned shift) {
+      return same_bits<Integers>(words << shift) >> 24;
+    };
     for (unsigned shift = 0; shift < 32; shift += 8)
-      sums += (codes >> shift & 0xff) * same_bits<Words>(same_bits<Integers>(values << (24 - shift)) >> 24);
+      sums += same_bits<Words>(byte_at(codes, shift) * byte_at(values, shift));
     return sums;
   }
 
   static Words look_up(CodeTable table, Words indices) {
     for (size_t lane = 0; lane < lanes; ++lane) indices[lane] = RowBlock::look_up(table, indices[lane]);
     return indices;
+  }
+
+  static Floats pick(const std::byte* sixteen_floats, Words indices) {
+    Floats picked{};
+    for (size_t lane = 0; lane < lanes; ++lane)
+      picked[lane] = load_unaligned<float>(sixteen_floats + size_t{4} * indices[lane]);
+    return picked;
   }
 
   // The four words at `start` in each of `lanes` rows, with a row in each lane.
