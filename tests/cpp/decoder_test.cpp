@@ -1,5 +1,6 @@
 #include "model/decoder.h"
 
+#include <cmath>
 #include <numeric>
 
 #include "backends.h"
@@ -107,6 +108,45 @@ TEST_P(Forward, SequencesShareAPrefixAndAPass) {
   first.truncate(63);
   EXPECT_EQ(extend(first, {5}), alone({1, 5}));
   EXPECT_EQ(extend(second, {6}), alone({4, 6}));
+}
+
+TEST(KvCache, FreesPagesThatLeaveAWindowAndKeepsToItsEstimate) {
+  Bench bench(cpu_candidates().front());
+  const AttentionShape shape{
+      .heads = 1, .kv_heads = 1, .head_size = 16, .kv_format = Format::of<F16>(), .window = 100};
+  const std::array<KvShape, 1> layers{shape};
+  KvCache sequence(*bench.backend, layers);
+  std::mt19937 random(1);
+  while (sequence.length() < 5000) {
+    const size_t rows = 1 + random() % 130;
+    sequence.extend(rows);
+    const auto pages = sequence.pages(0);
+    const auto held = static_cast<size_t>(
+        std::count_if(pages.begin(), pages.end(), [](const Buffer& page) { return page != nullptr; }));
+    ASSERT_LE(held * shape.page_bytes(), KvCache::bytes(layers, sequence.length() + rows, rows));
+    ASSERT_TRUE(pages[shape.first_visible(sequence.length()) / AttentionShape::page_slots]);
+    sequence.commit(rows);
+  }
+  EXPECT_EQ(KvCache::bytes(layers, 5000, 1), KvCache::bytes(layers, 1'000'000, 1));
+  EXPECT_FALSE(sequence.can_truncate(4000));
+  EXPECT_TRUE(sequence.can_truncate(0));
+}
+
+TEST(Routing, ChoosesWithTheBiasAndWeighsWithout) {
+  const Routing routing{.chosen = 2,
+                        .scoring = Routing::Scoring::sigmoid,
+                        .normalised = true,
+                        .scale = 3,
+                        .groups = 2,
+                        .kept_groups = 1,
+                        .ranked_by = 2};
+  const std::array<float, 6> logits{9, -9, -9, 0, 0, 0};
+  const auto choices = routing.choose(logits, std::array<float, 6>{0, 0, 0, 0, 0.25, 0.5});
+  ASSERT_EQ(choices.size(), 2);
+  EXPECT_EQ(choices[0].expert, 5);
+  EXPECT_EQ(choices[1].expert, 4);
+  EXPECT_FLOAT_EQ(choices[1].weight, 1.5);
+  EXPECT_TRUE(std::isnan(Routing{.chosen = 1}.choose(std::array<float, 3>{1, NAN, 2}, {}).at(0).weight));
 }
 
 }  // namespace

@@ -33,7 +33,10 @@ struct Factor {
     std::vector<float> vectors(count * length);
     for (size_t i = 0; i < vectors.size(); ++i) {
       const size_t place = contiguous ? i / length * stride + i % length : i % length * stride + i / length;
-      format.decode(values + format.row_bytes(place), 1, &vectors[i]);
+      vectors[i] = format.visit([&]<class Stored>(Stored) {
+        if constexpr (noria::PlainFormat<Stored>) return Stored::decode(values + place * Stored::value_bytes);
+        return 0.0F;
+      });
     }
     return vectors;
   }

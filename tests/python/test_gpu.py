@@ -9,8 +9,10 @@ import pytest
 import torch
 
 import noria
+from checkpoints import write_safetensors
+from families import CASES
 from noria.sizes import GiB
-from shapes import SHAPES
+from shapes import SHAPES, qwen3_moe_config
 from support import ROOT, Reference, assert_refused, json_from, run_noria, run_python, save_model, some_tokens
 
 STAND_IN = ROOT / "build/native/tests/cuda_stand_in"
@@ -44,6 +46,49 @@ def test_logits_match_transformers(card, tmp_path, family, dtype, capability):
     reference = Reference(tmp_path, tokens, dtype)
     for logits in np.load(tmp_path / "logits.npy"):
         assert reference.tolerances_from(logits) < 1
+
+
+# Together these have every part of a layer, and each kind of format.
+ON_THE_CARD = ["gemma2", "phi", "chatglm", "baichuan-alibi", "internlm2", "llama4", "qwen3_next"]
+ON_THE_CARD += ["fp8-deepseek_v3", "mxfp4-gpt_oss"]
+
+
+@pytest.mark.parametrize("name", ON_THE_CARD)
+def test_each_part_of_a_layer(card, tmp_path, name):
+    """With the least VRAM, which leaves weights and KV in RAM, and with all that the model can use."""
+    expected = CASES[name](tmp_path)
+    script = (
+        "import sys, numpy, noria\n"
+        f"options = {expected.options} | dict(device='cuda')\n"
+        "roomy = noria.LLM(sys.argv[1], pass_rows=146, **options)\n"
+        "tight = noria.LLM(sys.argv[1], vram=roomy.plan.minimum_vram_bytes, **options)\n"
+        "assert roomy.plan.bus_bytes_per_token == 0 == tight.plan.vram_kv_bytes\n"
+        f"numpy.save(sys.argv[1] + '/logits', [model.logits({expected.tokens}) for model in (roomy, tight)])"
+    )
+    run_python(script, tmp_path, **card)
+    for logits in np.load(tmp_path / "logits.npy"):
+        assert expected.tolerances_from(logits) < 1
+
+
+def test_experts_come_from_all_three_tiers(card, tmp_path):
+    write_safetensors(tmp_path, qwen3_moe_config(256, 256, 2, 4, 300) | {"num_experts": 48})
+    least = json_from("plan", tmp_path, "--device", "cuda", **card)
+    budgets = [
+        "--vram",
+        least["minimum_vram_bytes"] + (20 << 20),
+        "--memory",
+        least["minimum_memory_bytes"] + (14 << 20),
+    ]
+    plan = json_from("plan", tmp_path, "--device", "cuda", *budgets, **card)
+    on_card, cached = plan["vram_expert_bytes"], plan["expert_cache_bytes"]
+    assert min(on_card, cached, plan["expert_bytes"] - on_card - cached) > 0
+    command = ["run", tmp_path, "1 2 3", "--max-tokens", 6]
+    answer = json_from(*command, "--device", "cuda", *budgets, **card)["token_ids"]
+    assert (
+        answer
+        == json_from(*command, "--device", "cpu")["token_ids"]
+        == json_from(*command, *budgets[:2], **card)["token_ids"]
+    )
 
 
 @pytest.mark.parametrize("options", [{}, {"NORIA_CUDA_TURING": 1, "NORIA_STAND_IN_CAPABILITY": 80}])
