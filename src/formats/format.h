@@ -31,8 +31,9 @@
 namespace noria {
 
 // Every weight format. Nothing else lists them.
-using Formats = std::tuple<Bf16, F16, F32, Fp8, Mxfp4, Mxfp4Gguf, Q4_0, Q4_1, Q5_0, Q5_1, Q8_0, Q2_K, Q3_K,
-                           Q4_K, Q5_K, Q6_K, Iq4Nl, Iq4Xs, Gptq, Awq, PackedIntegers, Nf4>;
+using Formats =
+    std::tuple<Bf16, F16, F32, Fp8, Mxfp4, Mxfp4Gguf, Q4_0, Q4_1, Q5_0, Q5_1, Q8_0, Q2_K, Q3_K, Q4_K, Q5_K,
+               Q6_K, Iq4Nl, Iq4Xs, Gptq, GptqNibbles, Awq, PackedIntegers, PackedNibbles, Nf4>;
 
 // One whose values stand alone, with no scales.
 template <class Stored>

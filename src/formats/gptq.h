@@ -57,4 +57,34 @@ struct Gptq {
   };
 };
 
+// At 4 bits, with groups that are whole runs and lie in order.
+struct GptqNibbles : Gptq, NibbleBands<Layout::input_major> {
+  static constexpr const char* name = "GPTQ 4-bit";
+
+  template <class Lanes, class View>
+  struct Band {
+    const View& weight;
+    size_t output;
+
+    Run<Lanes> run(size_t input) const {
+      const size_t column = weight.first_column + output;
+      typename Lanes::Words words[4];
+      NORIA_UNROLL
+      for (size_t i = 0; i < 4; ++i) {
+        const std::byte* stored =
+            weight.planes[0].row(input) + i * weight.planes[0].pitch.stride / 4 + 4 * column;
+        __builtin_prefetch(stored + 256);
+        words[i] = load_unaligned<typename Lanes::Words>(stored);
+      }
+      Run<Lanes> run = run_of_words<Lanes>(words);
+      const auto zeros =
+          fields<Lanes, 4>(weight.planes[2].row(input) + column / 8 * 4, Lanes::count < 8 ? column % 8 : 0,
+                           weight.packing.zeros_less_one ? 0x11111111 : 0);
+      run.scales[0] = weight.scales.template lanes_at<Lanes>(weight.planes[1].row(input), column);
+      run.bases[0] = -run.scales[0] * Lanes::to_floats(zeros);
+      return run;
+    }
+  };
+};
+
 }  // namespace noria

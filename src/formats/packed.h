@@ -7,12 +7,39 @@
 // A packed format leaves its bits and its groups to each checkpoint. It declares a Row, made from a view and
 // a stored row, whose decode<Lanes>(column, values) gives the run that starts there. Lanes is OneLane, or the
 // same for a vector of neighbouring columns.
+//
+// One whose runs of inputs are nibbles under one scale also gets the CPU's integer dot products. It declares
+// its `stored_layout`, and a Band<Lanes>, made from a view and an output, whose run(input) gives that and the
+// next outputs in the lanes.
 namespace noria {
 
 template <class Stored>
 concept PackedFormat = requires {
   Stored::is_packed;
 };
+
+template <class Stored>
+concept HasBands = requires {
+  Stored::stored_layout;
+};
+
+// What formats with bands have in common.
+template <Layout Order>
+struct NibbleBands {
+  static constexpr Layout stored_layout = Order;
+  static constexpr size_t group_values = run_values;
+  static constexpr Codes codes = Codes::nibbles;
+  static constexpr bool nibbles_alternate = true;
+};
+
+// The codes of a run, from four words of eight neighbouring nibbles.
+template <class Lanes>
+inline Run<Lanes> run_of_words(const typename Lanes::Words* words) {
+  Run<Lanes> run{};
+  NORIA_UNROLL
+  for (size_t i = 0; i < Run<Lanes>::words; ++i) run.codes[i] = words[i % 4] >> i / 4 * 4 & 0x0f0f0f0f;
+  return run;
+}
 
 struct Packing {
   uint8_t bits = 4;

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <algorithm>
+
 #include "formats/packed.h"
 
 namespace noria {
@@ -33,7 +35,6 @@ struct PackedIntegers {
       });
     }
 
-   private:
     struct Group {
       float scale;
       uint32_t zero;
@@ -46,6 +47,7 @@ struct PackedIntegers {
                                  : levels / 2};
     }
 
+   private:
     template <class Lanes, class GroupOf>
     NORIA_SHARED void decode(size_t column, float* values, const GroupOf& group_of) const {
       fill_run<Lanes, 4, 8, 2>(packing_.bits, values, [&](auto bits, uint32_t first) {
@@ -63,6 +65,40 @@ struct PackedIntegers {
     const std::byte* scales_;
     const std::byte* zeros_;
     const std::byte* order_;
+  };
+};
+
+// At 4 bits, with groups that lie in order.
+struct PackedNibbles : PackedIntegers, NibbleBands<Layout::output_major> {
+  static constexpr const char* name = "packed 4-bit integers";
+
+  template <class Lanes, class View>
+  struct Band {
+    const View& weight;
+    size_t output;
+    size_t group_end = 0;
+    typename Lanes::Floats scales{};
+    typename Lanes::Floats bases{};
+
+    Run<Lanes> run(size_t input) {
+      const size_t rows = std::min<size_t>(Lanes::count, minus_or_zero(weight.rows, output));
+      if (input >= group_end) read_group(static_cast<uint32_t>(input) / weight.scales.columns, rows);
+      typename Lanes::Words words[4];
+      Lanes::load_across(weight.planes[0].row(output) + input / 2, weight.planes[0].pitch.stride, rows,
+                         words);
+      Run<Lanes> run = run_of_words<Lanes>(words);
+      run.scales[0] = scales;
+      run.bases[0] = bases;
+      return run;
+    }
+
+    void read_group(size_t index, size_t rows) {
+      group_end = (index + 1) * weight.scales.columns;
+      scales = Lanes::gather_scales(weight.scales, weight.planes[1], output, rows, index);
+      bases = scales * -8.0F;
+      for (size_t lane = 0; lane < rows && weight.packing.has_zeros; ++lane)
+        bases[lane] = -scales[lane] * static_cast<float>(Row(weight, output + lane).group_at(index).zero);
+    }
   };
 };
 

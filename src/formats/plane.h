@@ -5,6 +5,16 @@
 
 namespace noria {
 
+// Which axis of a matrix its stored rows run along.
+enum class Layout {
+  output_major,  // [outputs, inputs], as most checkpoints store it
+  input_major,   // [inputs, outputs]: GPT-2, and the transposed product of any matrix
+};
+
+constexpr Layout transposed(Layout layout) {
+  return layout == Layout::output_major ? Layout::input_major : Layout::output_major;
+}
+
 // How one plane of a weight, such as its values or its scales, follows the stored rows.
 struct Pitch {
   // For a plane that all rows share.

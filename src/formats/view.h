@@ -8,16 +8,6 @@
 
 namespace noria {
 
-// Which axis of a matrix its stored rows run along.
-enum class Layout {
-  output_major,  // [outputs, inputs], as most checkpoints store it
-  input_major,   // [inputs, outputs]: GPT-2, and the transposed product of any matrix
-};
-
-constexpr Layout transposed(Layout layout) {
-  return layout == Layout::output_major ? Layout::input_major : Layout::output_major;
-}
-
 // Stored rows of a weight, in memory. Plane 0 holds the values; the others hold scales and the like.
 struct WeightView {
   static constexpr size_t most_planes = 5;

@@ -65,6 +65,7 @@ void for_each_weight(const std::vector<std::array<size_t, 3>>& shapes, bool plai
                      << format.name() << " layout " << static_cast<int>(layout) << " variant " << variant
                      << ": " << rows << " x " << inputs << " -> " << outputs);
         if (layout == Layout::input_major) std::swap(outputs, inputs);
+        if (format.is_packed() && layout == Layout::input_major) outputs = round_up(outputs, run_values);
         check(RandomWeight(format, layout, outputs, round_up(inputs, format.column_unit()), variant++), rows);
       }
     }

@@ -111,7 +111,10 @@ void RandomWeight::add_blocks() {
 void RandomWeight::add_packed(size_t variant) {
   const size_t rows = view_.rows;
   const size_t columns = view_.columns;
-  const bool is_gptq = view_.format == Format::of<Gptq>();
+  const bool is_gptq = view_.format == Format::of<Gptq>() || view_.format == Format::of<GptqNibbles>();
+  const bool is_general = view_.format == Format::of<Gptq>() || view_.format == Format::of<PackedIntegers>();
+  const size_t choice = is_general ? variant : 0;
+  const uint32_t group_rows = is_general ? 48 : 96;
   Packing& packing = view_.packing;
   if (view_.format == Format::of<Nf4>()) {
     const bool nested = variant % 2 == 1;
@@ -124,11 +127,11 @@ void RandomWeight::add_packed(size_t variant) {
     if (nested) add_scales({divide_up(rows * columns, block * Nf4::nested_blocks) * 4, Pitch::all_rows}, 0.5);
     if (nested) add_scales({size_t{256} * 4, Pitch::all_rows}, 1);
     packing.offset = 0.25;
-  } else if (view_.format == Format::of<PackedIntegers>()) {
+  } else if (view_.format == Format::of<PackedIntegers>() || view_.format == Format::of<PackedNibbles>()) {
     view_.scales = {Scales::Type::bf16, 64};
-    packing = {.bits = std::array<uint8_t, 3>{4, 8, 2}[variant % 3],
+    packing = {.bits = std::array<uint8_t, 3>{4, 8, 2}[choice % 3],
                .has_zeros = variant % 2 == 1,
-               .has_order = variant % 4 >= 2,
+               .has_order = choice % 4 >= 2,
                .groups = static_cast<uint32_t>(divide_up(columns, 64))};
     add_noise({columns * packing.bits / 8});
     add_scales({packing.groups * size_t{2}}, std::ldexp(1.5F, -packing.bits));
@@ -136,12 +139,12 @@ void RandomWeight::add_packed(size_t variant) {
     if (packing.has_order) add_order(columns, {columns * 4, Pitch::all_rows});
   } else {
     view_.scales.type = Scales::Type::f16;
-    packing = {.bits = std::array<uint8_t, 4>{4, 3, 8, 2}[is_gptq ? variant % 4 : 0],
+    packing = {.bits = std::array<uint8_t, 4>{4, 3, 8, 2}[choice % 4],
                .zeros_less_one = variant % 2 == 0,
-               .has_order = is_gptq && variant % 3 == 1,
-               .groups = static_cast<uint32_t>(divide_up(rows, 48))};
+               .has_order = choice % 3 == 1,
+               .groups = static_cast<uint32_t>(divide_up(rows, group_rows))};
     const auto by_group = [&](size_t bytes) {
-      return packing.has_order ? Pitch{bytes * packing.groups, Pitch::all_rows} : Pitch{bytes, 48};
+      return packing.has_order ? Pitch{bytes * packing.groups, Pitch::all_rows} : Pitch{bytes, group_rows};
     };
     add_noise(is_gptq ? Pitch{columns * packing.bits * 4, 32} : Pitch{columns / 2});
     add_scales(by_group(columns * 2), std::ldexp(1.5F, -packing.bits));

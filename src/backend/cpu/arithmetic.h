@@ -75,6 +75,20 @@ struct ScaledArithmetic : FloatArithmetic<Pairs> {
 
 using ByteLayout = WordLayout<4, 256>;
 
+// Writes the run with this index in its block, as words that lie `pitch` apart.
+template <class Stored, class Run>
+[[gnu::always_inline]] inline void store_run(const Run& run, size_t index, uint32_t* column, size_t pitch) {
+  constexpr size_t groups = run_values / Stored::group_values;
+  unroll<ByteLayout::chunk_words>([&](auto word) NORIA_INLINE {
+    store(column + (index * ByteLayout::chunk_words + word) * pitch, same_bits<Floats>(run.codes[word]));
+  });
+  unroll<groups>([&](auto group) NORIA_INLINE {
+    uint32_t* extras = column + (ByteLayout::first_extra + 2 * (index * groups + group)) * pitch;
+    store(extras, run.scales[group]);
+    store(extras + pitch, run.bases[group]);
+  });
+}
+
 // Activations are rounded to bytes, with a scale for each group. After a block's values come two words for
 // each group: for weights the scale and the base, and for activations the scale and the sum.
 template <size_t GroupValues, Codes Kind, class Primitives = Simd>
@@ -135,7 +149,7 @@ struct ByteArithmetic : ByteLayout {
 // Only where bytes are multiplied in pairs does the size of the codes call for different instructions.
 template <class Stored>
 auto arithmetic_for() {
-  if constexpr (BlockFormat<Stored>) {
+  if constexpr (BlockFormat<Stored> || HasBands<Stored>) {
     return ByteArithmetic < Stored::group_values,
            Simd::byte_dot == ByteDot::in_pairs ? Stored::codes : Codes::small > ();
   } else if constexpr (std::is_same_v<Stored, Fp8>) {

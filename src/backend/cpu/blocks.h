@@ -107,17 +107,8 @@ class Span {
 template <class Stored>
 [[gnu::flatten]] void decode_block_span(const WeightView& weight, size_t output, size_t input, size_t /*end*/,
                                         uint32_t* column, size_t pitch) {
-  using Math = ByteLayout;
-  constexpr size_t groups = run_values / Stored::group_values;
   Span<Stored>(weight, output, input).for_each_run([&](auto index, const auto& run) NORIA_INLINE {
-    unroll<Math::chunk_words>([&](auto word) NORIA_INLINE {
-      store(column + (index * Math::chunk_words + word) * pitch, same_bits<Floats>(run.codes[word]));
-    });
-    unroll<groups>([&](auto group) NORIA_INLINE {
-      uint32_t* extras = column + (Math::first_extra + 2 * (index * groups + group)) * pitch;
-      store(extras, run.scales[group]);
-      store(extras + pitch, run.bases[group]);
-    });
+    store_run<Stored>(run, index, column, pitch);
   });
 }
 

@@ -21,8 +21,11 @@ constexpr size_t staged_values = 16 * KiB;
 
 // The format whose activations a weight takes.
 constexpr Format operand_format(Format stored, Layout layout) {
-  return stored.is_plain() || (layout == Layout::output_major && !stored.is_packed()) ? stored
-                                                                                      : Format::of<F32>();
+  const bool has_own_product = stored.visit([&]<class Stored>(Stored) {
+    if constexpr (HasBands<Stored>) return layout == Stored::stored_layout;
+    return PlainFormat<Stored> || (layout == Layout::output_major && !PackedFormat<Stored>);
+  });
+  return has_own_product ? stored : Format::of<F32>();
 }
 
 // Products of up to `few_rows` rows multiply weights as they are decoded, `group_outputs` at a time.

@@ -67,6 +67,10 @@ inline void multiply(const Product& product, Scratch& scratch) {
     if constexpr (PlainFormat<Stored>) {
       if (output_major) return multiply_plain<Stored, Layout::output_major>(product, scratch);
       multiply_plain<Stored, Layout::input_major>(product, scratch);
+    } else if constexpr (HasBands<Stored>) {
+      if (product.weight.layout != Stored::stored_layout)
+        return multiply_staged(stage_row<Stored>, product, scratch);
+      multiply_spans<ArithmeticFor<Stored>>(decode_band_span<Stored>, product, scratch);
     } else if constexpr (PackedFormat<Stored>) {
       multiply_staged(stage_row<Stored>, product, scratch);
     } else if (!output_major) {

@@ -2,7 +2,7 @@
 
 #include "backend/cpu/many_rows.h"
 
-// Output-major formats with scales. Each compiles only a function that decodes a span: one block of words
+// Formats with scales. Each compiles only a function that decodes a span: one block of words
 // for `lanes` outputs. The products are shared by all formats with the same arithmetic.
 namespace noria::cpu::NORIA_ISA {
 
@@ -32,13 +32,14 @@ struct SpanDecoder {
   const WeightView& weight;
   DecodeSpan decode_span;
 
-  size_t inputs() const { return weight.columns; }
+  size_t inputs() const { return weight.inputs(); }
 
   void decode(size_t output, size_t input, size_t end, uint32_t* column, size_t pitch) const {
     decode_span(weight, output, input, end, column, pitch);
   }
 
   Patch patch(size_t output, size_t outputs, size_t input, size_t inputs) const {
+    if (weight.layout == Layout::input_major) return {};
     const Plane& values = weight.planes[0];
     return {values.row(output) + weight.format.row_bytes(input), values.pitch.stride,
             std::min(outputs, minus_or_zero(weight.rows, output)), weight.format.row_bytes(inputs)};
@@ -49,7 +50,9 @@ struct SpanDecoder {
 template <size_t Rows, class Math>
 [[gnu::noinline]] void multiply_few_spans(SpanDecoder<Math> decoder, const Product& product,
                                           Scratch& scratch) {
-  const size_t span_bytes = group_outputs * product.weight.format.row_bytes(Math::block_inputs);
+  const size_t span_bytes = product.weight.layout == Layout::input_major
+                                ? 0
+                                : group_outputs * product.weight.format.row_bytes(Math::block_inputs);
   uint32_t* panel = scratch.panel.data();
   const Matrix sums{scratch.sums.data(), Rows, group_outputs, group_outputs};
   const Sums place{sums.address, sums.stride, sums.address, sums.stride};
@@ -75,10 +78,22 @@ template <size_t Rows, class Math>
 
 template <class Math>
 [[gnu::noinline]] void multiply_spans(DecodeSpan decode_span, const Product& product, Scratch& scratch) {
-  const SpanDecoder<Math> decoder{product.weight, decode_span};
-  if (product.output.rows > few_rows) return multiply_many(decoder, product, scratch);
-  with_constant<few_rows>(product.output.rows,
-                          [&](auto rows) { multiply_few_spans<rows>(decoder, product, scratch); });
+  if (product.output.rows > few_rows)
+    return multiply_many(SpanDecoder<Math>{product.weight, decode_span}, product, scratch);
+  const auto multiply_few = [&](const Product& part) {
+    with_constant<few_rows>(part.output.rows, [&](auto rows) {
+      multiply_few_spans<rows>(SpanDecoder<Math>{part.weight, decode_span}, part, scratch);
+    });
+  };
+  if (product.weight.layout == Layout::output_major) return multiply_few(product);
+  // A span of all outputs at a time follows the stored order.
+  for (size_t input = 0; input < product.weight.rows; input += Math::block_inputs) {
+    Product part = product;
+    part.input.words = Math::word_at(product.input, input);
+    part.weight = product.weight.row_range(input, std::min(Math::block_inputs, product.weight.rows - input));
+    part.accumulate = product.accumulate || input > 0;
+    multiply_few(part);
+  }
 }
 
 }  // namespace noria::cpu::NORIA_ISA

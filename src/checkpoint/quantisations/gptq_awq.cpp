@@ -35,6 +35,10 @@ class GroupedQuantisation : public Quantisation {
     return weight;
   }
 
+  static bool has_whole_runs(const Weight& weight) {
+    return weight.extents[1].pitch.rows_per_stride % run_values == 0;
+  }
+
  private:
   bool is_stored(const Stock& stock, const Wanted& wanted) const override {
     return stock.find(wanted.beside("qweight")) != nullptr;
@@ -69,6 +73,7 @@ class GptqQuantisation final : public GroupedQuantisation {
 
     const auto order =
         stock.take_order(wanted.beside("g_idx"), inputs, weight.extents[1].pitch.rows_per_stride);
+    if (!order && bits == 4 && has_whole_runs(weight)) weight.format = Format::of<GptqNibbles>();
     if (!order) return weight;
     // Any input may then be in any group.
     weight.packing.has_order = true;
@@ -100,6 +105,8 @@ class AwqQuantisation final : public GroupedQuantisation {
 
   Weight take(Stock& stock, const Wanted& wanted) const override {
     Weight weight = take_groups(stock, wanted, Format::of<Awq>(), 4);
+    wanted.require_whole_runs(wanted.columns, weight.format);
+    wanted.require_whole_runs(weight.extents[1].pitch.rows_per_stride, weight.format);
     weight.extents[0] = stock.take_words(wanted.beside("qweight"), {wanted.columns, wanted.rows / 8});
     return weight;
   }

@@ -52,6 +52,7 @@ class PackedQuantisation final : public Quantisation {
       weight.packing.has_order = true;
       weight.extents.push_back({order->file, order->offset, {order->bytes, Pitch::all_rows}});
     }
+    if (scheme.bits == 4 && !weight.packing.has_order) weight.format = Format::of<PackedNibbles>();
     stock.skip(name + "_shape");
     skip_activation_scales(stock, wanted);
     return weight;
