@@ -6,12 +6,14 @@ from safetensors.torch import load_file, save_file
 
 from families import CASES, QUANTISED
 from families.checks import CaseChecks, error_of, written_once
+from families.quantised import PACKED
 from noria import LLM, NoriaError
 from support import edit_json
 
-# The tensors that stay unquantised are published in BF16.
+# The tensors that stay unquantised are published in BF16 or F16. F16 gives the tighter tolerance.
 written = written_once(
-    [(name, torch.bfloat16) for name in QUANTISED]
+    [(name, torch.float16 if name in PACKED else torch.bfloat16) for name in QUANTISED]
+    + [("nf4-qwen2", torch.bfloat16), ("packed-kimi_k25", torch.bfloat16)]
     + [("fp8-deepseek_v3", torch.float32), ("tensor-qwen2", torch.float16), ("mxfp4-gpt_oss", torch.float32)]
 )
 

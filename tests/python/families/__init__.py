@@ -16,8 +16,10 @@ PUBLISHED = dense.CASES | remote_code.CASES | mixtures.CASES
 # These have other tensor names in memory than on disk.
 RENAMED = ["qwen2_vl", "qwen2_5_vl", "mistral3", "ministral3", "gemma3", "mixtral", "qwen2_moe", "qwen3_moe"]
 RENAMED += ["deepseek_v2", "deepseek_v3", "kimi_k25", "glm4_moe", "qwen3_next", "qwen3_5_moe"]
+RENAMED += ["qwen3_vl_moe"]
 NOT_RENAMED = ["qwen2-window", "qwen3", "mistral", "phi", "phi3-long", "phi3-partial", "gemma", "gemma2"]
 NOT_RENAMED += ["gemma3_text", "glm", "glm4", "llama4", "llama4_text", "gpt_oss", "qwen3_5"]
+NOT_RENAMED += ["qwen3_vl", "ministral"]
 
 RESAVED = {
     f"{name}-{form}": replace(PUBLISHED[name], save_options={"save_original_format": original})

@@ -11,7 +11,7 @@ import transformers
 from safetensors.torch import save_file
 
 from families.weights import randomise, widen_routing_margins
-from support import Yardstick, logits_of, narrow_type, some_tokens
+from support import Yardstick, edit_json, logits_of, narrow_type, some_tokens
 
 # No size is a multiple of 16. The epsilon is large so that reading it from the wrong key shows.
 EPSILON = 0.02
@@ -77,6 +77,8 @@ class Case:
     adapt: Callable | None = None
     # See quantisers.py.
     quantiser: Callable | None = None
+    # Where its settings go, if not at the top of config.json: "text_config", or a file's name.
+    settings_in: str | None = None
     # If set, transformers writes the checkpoint, in its own spelling.
     save_options: dict | None = None
     shards: int = 1
@@ -102,6 +104,15 @@ class Case:
             self.adapt(model, self.config)
         return model.eval().requires_grad_(False)
 
+    def write_settings(self, folder):
+        settings = self.quantiser.config
+        if self.settings_in is None:
+            edit_json(folder / "config.json", quantization_config=settings)
+        elif self.settings_in == "text_config":
+            edit_json(folder / "config.json", **self.but(quantization_config=settings).config)
+        else:
+            edit_json(folder / self.settings_in, **without(settings, "quant_method"))
+
     @one_thread()
     def __call__(self, folder, dtype=torch.float32):
         torch.manual_seed(0)
@@ -120,9 +131,10 @@ class Case:
             cast(model, dtype).save_pretrained(folder, **self.save_options)
         else:
             typed = {name: t if name.endswith(ALWAYS_F32) else t.to(dtype) for name, t in tensors.items()}
-            quantisation = {"quantization_config": self.quantiser.config} if self.quantiser else {}
-            write_checkpoint(folder, self.config | quantisation, typed | packed, self.shards)
-        if not self.quantiser:
+            write_checkpoint(folder, self.config, typed | packed, self.shards)
+        if self.quantiser:
+            self.write_settings(folder)
+        if not (self.quantiser and self.quantiser.rounds_inputs):
             return Expected(model, tokens, self.options, narrow_type(dtype))
         # Whatever the other tensors are, Noria may round what meets a quantised weight to BF16 or to 8 bits.
         # That alone comes to nine tenths of the error of a whole run in BF16, which leaves too little room.

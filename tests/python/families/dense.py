@@ -8,7 +8,8 @@ from dataclasses import replace
 import numpy as np
 
 from families.case import EPSILON, LLAMA_KEYS, Case, named, without, wrapped
-from families.layouts import no_head, under_language_model, vision_wrapper
+from families.layouts import extra, no_head, renamed, under_language_model, vision_wrapper
+from support import TINY_GPT2
 
 # For a RoPE that depends on the length, which Noria takes from the context.
 WHOLE_CONTEXT = {"context": Case.length}
@@ -53,6 +54,21 @@ QWEN3_KEYS = QWEN_KEYS | {
     "sliding_window": None,
 }
 qwen3 = Case(named("qwen3", "Qwen3ForCausalLM") | QWEN3_KEYS)
+
+
+def wrapped_qwen3_vl(model_type, architecture, text):
+    rope = {"mrope_interleaved": True, "mrope_section": [5, 3, 3], "rope_type": "default"}
+    text = without(text, "max_window_layers", "sliding_window", "use_sliding_window")
+    text |= {"model_type": f"{model_type}_text", "dtype": "bfloat16", "rope_scaling": rope}
+    vision = QWEN_VISION | {"model_type": model_type, "deepstack_visual_indexes": [0], "out_hidden_size": 84}
+    unused = ["model.visual.blocks.0.attn.qkv.weight", "model.visual.deepstack_merger_list.0.norm.weight"]
+    return Case(
+        wrapped(model_type, architecture, text, vision, tie_word_embeddings=False),
+        (vision_wrapper("model.language_model.", "", *unused),),
+    )
+
+
+qwen3_vl = wrapped_qwen3_vl("qwen3_vl", "Qwen3VLForConditionalGeneration", QWEN3_KEYS)
 
 mistral = Case(
     named("mistral", "MistralForCausalLM") | LLAMA_KEYS | {"rope_theta": 10000.0, "sliding_window": 37}
@@ -168,7 +184,16 @@ GLM_KEYS = without(LLAMA_KEYS, "bos_token_id") | {
     "rope_theta": 10000.0,
 }
 
+# The original release has no prefix, and stores its causal masks.
+gpt2 = Case(
+    named("gpt2", "GPT2LMHeadModel")
+    | TINY_GPT2
+    | {"activation_function": "gelu_new", "layer_norm_epsilon": EPSILON, "n_ctx": 256},
+    (no_head, renamed((r"^transformer\.", "")), extra("h.0.attn.bias", "h.1.attn.bias")),
+)
+
 CASES = {
+    "gpt2": gpt2,
     "yi": yi,
     "declared-llama": Case(
         yi.config | named("aquila", "AquilaForCausalLM"),
@@ -184,9 +209,17 @@ CASES = {
     ),
     "qwen3": qwen3,
     "qwen3-tied-with-head": qwen3.but("head_dim", tie_word_embeddings=True),
+    "qwen3_vl": qwen3_vl,
+    "qwen3_vl-tied": tied(qwen3_vl).but("rope_theta", tie_word_embeddings=True),
     "mistral": mistral,
     "mistral-wide-window": mistral.but(sliding_window=75),
     "mistral-null-window": mistral.but(sliding_window=None),
+    "ministral": mistral.but(
+        **named("ministral", "MinistralForCausalLM"),
+        head_dim=22,
+        layer_types=["full_attention", "sliding_attention", "sliding_attention"],
+        num_hidden_layers=3,
+    ),
     "mistral3": mistral3,
     "ministral3": ministral3,
     "phi": phi,

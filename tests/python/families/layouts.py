@@ -75,6 +75,10 @@ def separate_experts(tensors, config):
     return result
 
 
+def input_major_experts(tensors, config):
+    return {name: tensor.mT if ".experts." in name else tensor for name, tensor in tensors.items()}
+
+
 def copy_of_last_layer(tensors, config, prefix):
     last = f".layers.{config.num_hidden_layers - 1}."
     return {prefix + name.split(last)[1]: -tensor for name, tensor in tensors.items() if last in name}

@@ -3,10 +3,11 @@
 from dataclasses import replace
 
 from families.case import LLAMA_KEYS, Case, named, without, wrapped
-from families.dense import GLM_KEYS, QWEN3_KEYS, QWEN_KEYS, QWEN_VISION, VISION, tied
+from families.dense import GLM_KEYS, QWEN3_KEYS, QWEN_KEYS, QWEN_VISION, VISION, tied, wrapped_qwen3_vl
 from families.layouts import (
     draft_layer,
     draft_module,
+    input_major_experts,
     renamed,
     separate_experts,
     stored_frequencies,
@@ -36,6 +37,12 @@ qwen2_moe = Case(
 QWEN3_EXPERTS = QWEN_EXPERTS | {"decoder_sparse_step": 1, "mlp_only_layers": [], "norm_topk_prob": True}
 qwen3_moe = Case(
     named("qwen3_moe", "Qwen3MoeForCausalLM") | QWEN3_KEYS | QWEN3_EXPERTS, (separate_experts,), shards=3
+)
+output_major_qwen3_vl_moe = wrapped_qwen3_vl(
+    "qwen3_vl_moe", "Qwen3VLMoeForConditionalGeneration", QWEN3_KEYS | QWEN3_EXPERTS
+)
+qwen3_vl_moe = replace(
+    output_major_qwen3_vl_moe, layout=(*output_major_qwen3_vl_moe.layout, input_major_experts)
 )
 
 
@@ -206,7 +213,14 @@ CASES = {
     "mixtral-window": mixtral.but("rope_theta", sliding_window=75),
     "qwen2_moe": qwen2_moe,
     "qwen2_moe-dense-layers": qwen2_moe.but(num_hidden_layers=4, decoder_sparse_step=2, mlp_only_layers=[3]),
+    # Only the first layer slides: the second is odd, and the third is past the boundary.
+    "qwen2_moe-window": qwen2_moe.but(use_sliding_window=True, max_window_layers=2, num_hidden_layers=3),
     "qwen3_moe": qwen3_moe,
+    # All layers slide, whatever max_window_layers says.
+    "qwen3_moe-window": qwen3_moe.but(use_sliding_window=True, sliding_window=37),
+    "qwen3_vl_moe": qwen3_vl_moe,
+    "qwen3_vl_moe-square": qwen3_vl_moe.but(moe_intermediate_size=42),
+    "qwen3_vl_moe-output-major": output_major_qwen3_vl_moe,
     "qwen3_moe-defaults": qwen3_moe.but("head_dim", "norm_topk_prob", mlp_only_layers=[0]),
     "deepseek_v2": deepseek_v2,
     "deepseek_v2-lite": deepseek_v2.but(

@@ -13,8 +13,21 @@ from transformers.integrations.mxfp4 import convert_moe_packed_tensors
 PROJECTIONS = r"layers\..*(_proj|_proj_with_mqa|in_proj_qkvz)\.weight$"
 
 
+def replace_weights(tensors, targets, pack):
+    """`pack` names its parts as if beside "weight", which the name of a stack of experts lacks."""
+    chosen = {name: t for name, t in tensors.items() if re.search(targets, name) and t.ndim > 1}
+    packed = {}
+    for name, weight in chosen.items():
+        for part, tensor in pack(weight, name).items():
+            beside = name.removesuffix("weight") + part
+            packed[beside if weight.ndim == 2 else part.replace("weight", name)] = tensor
+    return {name: tensor for name, tensor in tensors.items() if name not in chosen}, packed
+
+
 @dataclass(frozen=True)
 class Fp8:
+    rounds_inputs = True
+
     config: dict
     scale_name: str
     # Rows and columns that share a scale. None is all of them.
@@ -26,14 +39,12 @@ class Fp8:
     targets: str = PROJECTIONS
 
     def __call__(self, tensors):
-        chosen = {name: t for name, t in tensors.items() if re.search(self.targets, name) and t.ndim == 2}
-        packed = {}
-        for name, weight in chosen.items():
-            parts = self.pack(weight)
-            packed |= {name.removesuffix("weight") + part: tensor for part, tensor in parts.items()}
-        return {name: tensor for name, tensor in tensors.items() if name not in chosen}, packed
+        return replace_weights(tensors, self.targets, self.pack)
 
-    def pack(self, weight):
+    def pack(self, weight, name):
+        if weight.ndim == 3:
+            experts = [self.pack(expert, name) for expert in weight]
+            return {part: torch.stack([expert[part] for expert in experts]) for part in experts[0]}
         sizes = zip(weight.shape, self.block, strict=True)
         rows, columns = (torch.arange(size) // (step or size) for size, step in sizes)
         # Real scales are much alike. These differ up to 16 times, so that taking a neighbour's shows.
@@ -95,6 +106,8 @@ def compressed_fp8(strategy, block, **settings):
 
 class Mxfp4:
     """Draws codes and scales at random, which covers all 16 codes in both halves of a byte."""
+
+    rounds_inputs = True
 
     @property
     def config(self):

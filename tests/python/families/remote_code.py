@@ -79,6 +79,11 @@ def chatglm_as_glm(config):
     }
 
 
+def chatglm2_as_glm(config):
+    scaling = {"rope_type": "linear", "factor": float(config["rope_ratio"])}
+    return chatglm_as_glm(without(config, "rope_ratio")) | {"rope_scaling": scaling}
+
+
 chatglm = Case(
     named("chatglm", "ChatGLMModel")
     | {"add_bias_linear": False, "add_qkv_bias": True, "apply_query_key_layer_scaling": True}
@@ -133,6 +138,12 @@ def add_norm_head(model, config):
 UNGROUPED_KEYS = without(LLAMA_KEYS, "num_key_value_heads") | {"pad_token_id": 0}
 baichuan = Case(named("baichuan", "BaichuanForCausalLM") | UNGROUPED_KEYS, (fused_qkv("W_pack"),), as_llama)
 
+internlm = Case(
+    named("internlm", "InternLMForCausalLM") | UNGROUPED_KEYS | {"bias": True},
+    (stored_frequencies,),
+    as_llama,
+)
+
 internlm2 = Case(
     named("internlm2", "InternLM2ForCausalLM")
     | LLAMA_KEYS
@@ -159,6 +170,9 @@ CASES = {
     "qwen-past-seq_length": qwen.but(seq_length=45),
     "chatglm": chatglm,
     "chatglm-glm4": chatglm.but(rope_ratio=500, num_hidden_layers=2, eos_token_id=[1, 2, 3]),
+    "chatglm2-32k": replace(chatglm, translate=chatglm2_as_glm).but(
+        _name_or_path="THUDM/chatglm2-6b-32k", rope_ratio=16
+    ),
     # The first 7B model spells its class with a capital C.
     "baichuan": baichuan.but(architectures=["BaiChuanForCausalLM"]),
     "baichuan-alibi": replace(baichuan, adapt=add_alibi).but("max_position_embeddings", model_max_length=256),
@@ -166,11 +180,10 @@ CASES = {
     "baichuan-norm-head": replace(baichuan, adapt=add_norm_head, length=20).but(
         vocab_size=125696, hidden_size=20, num_attention_heads=2, model_max_length=256, z_loss_weight=0
     ),
-    "internlm": Case(
-        named("internlm", "InternLMForCausalLM") | UNGROUPED_KEYS | {"bias": True},
-        (stored_frequencies,),
-        as_llama,
-    ),
+    "internlm": internlm,
+    "internlm-rotary": replace(
+        internlm, translate=lambda config: as_llama(config) | {"rope_theta": config["rotary"]["base"]}
+    ).but(bias=False, rotary={"base": 3000, "type": "dynamic"}),
     "internlm2": internlm2,
     "internlm2-dynamic": replace(internlm2, options=WHOLE_CONTEXT).but(
         max_position_embeddings=100, rope_scaling={"type": "dynamic", "factor": 2.0}

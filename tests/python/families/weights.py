@@ -33,6 +33,7 @@ def randomise(model, dtype):
             weight.normal_()  # If the first layer drowned it, rounding would grow, and the tolerance too.
         else:
             inputs = weight.shape[1 if input_major and weight.ndim == 3 else -1]
+            inputs = len(weight) if config.model_type == "gpt2" and ".c_" in name else inputs
             weight.normal_(0, inputs**-0.5)
         if config.model_type == "gpt_oss" and (expert := re.search(r"(gate_up|down)_proj$", name)):
             weight *= 4 if expert[1] == "gate_up" else 0.1  # So that activations reach their limit of 7.
