@@ -22,6 +22,8 @@ from noria.tokenizer.families import find_family
 
 SIDE_FILES = (
     "generation_config.json",
+    "quantize_config.json",
+    "quant_config.json",
     "tokenizer_config.json",
     "special_tokens_map.json",
     "chat_template.jinja",

@@ -44,11 +44,16 @@ Weight Catalogue::vector(const std::string& name, const Shape& shape) {
 Weight Catalogue::claim(const Wanted& wanted, Role role, Layout layout) {
   const bool may_be_quantised = quantisation_ && (role == Role::ordinary || !stock.is_assumed());
   if (may_be_quantised && quantisation_->applies_to(stock, wanted)) {
-    // Some methods would transpose such a matrix and some would not, and a square one cannot tell.
-    const bool is_ambiguous = layout == Layout::input_major && stock.find(wanted.name) != nullptr;
-    Weight weight = is_ambiguous ? Weight() : quantisation_->take(stock, wanted);
-    if (is_ambiguous || (role == Role::table && weight.layout == Layout::input_major))
+    // Some methods would transpose such a matrix and some would not. Only a stack's shapes tell.
+    const bool inputs_first = layout == Layout::input_major && stock.find(wanted.name) != nullptr;
+    const auto refuse = [&] {
       fail("tensor ", wanted.name, " is quantised and stored inputs first, which Noria does not implement");
+    };
+    if (inputs_first && wanted.stacked == 0) refuse();
+    Weight weight = quantisation_->take(
+        stock, inputs_first ? Wanted{wanted.name, wanted.columns, wanted.rows, wanted.stacked} : wanted);
+    if (inputs_first) weight.layout = Layout::input_major;
+    if (role == Role::table && weight.layout == Layout::input_major) refuse();
     return weight;
   }
   Shape shape{wanted.rows, wanted.columns};

@@ -24,6 +24,11 @@ bool Config::names(const std::string& key) const { return object_->contains(key)
 
 bool Config::is_number(const std::string& key) const { return has(key) && value(key).is_number(); }
 
+bool Config::is_one_of(const std::string& key, const std::string& json_list) const {
+  const Json known = Json::parse(json_list);
+  return has(key) && std::find(known.begin(), known.end(), value(key)) != known.end();
+}
+
 Config Config::with_defaults(const std::string& defaults) const {
   auto merged = std::make_shared<Json>(Json::parse(defaults));
   merged->update(*object_);

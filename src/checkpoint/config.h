@@ -26,6 +26,7 @@ class Config {
   // Whether the key is there, even as null.
   bool names(const std::string& key) const;
   bool is_number(const std::string& key) const;
+  bool is_one_of(const std::string& key, const std::string& json_list) const;
 
   // A copy in which keys that are not there take their values from a JSON object, or from another config.
   Config with_defaults(const std::string& defaults) const;

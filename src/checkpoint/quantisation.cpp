@@ -29,6 +29,11 @@ void Wanted::require_whole_runs(size_t size, Format format) const {
        " only in multiples of ", format.column_unit());
 }
 
+void Wanted::require_single() const {
+  if (stacked > 0)
+    fail("tensor ", name, " is a stack of experts, which Noria does not read in this quantisation");
+}
+
 Config read_model_config(const std::filesystem::path& folder) {
   Config config = Config::read(folder / "config.json");
   for (const auto& [file, method] :
@@ -45,7 +50,7 @@ void Quantisation::skip_activation_scales(Stock& stock, const Wanted& wanted) {
   const Wanted parent{wanted.name.substr(0, wanted.name.rfind('.'))};
   for (const char* unused : {"input_scale", "input_scale_ub", "activation_scale"})
     stock.skip(wanted.beside(unused));
-  for (const char* unused : {"k_scale", "v_scale"}) {
+  for (const char* unused : {"k_scale", "v_scale", "kv_scale"}) {
     stock.skip(wanted.beside(unused));
     stock.skip(parent.beside(unused));
   }
@@ -64,13 +69,17 @@ std::unique_ptr<Quantisation> Quantisation::of(const Config& config) {
   if (method != "compressed-tensors") settings.refuse("quant_method");
 
   settings.require_default("transform_config", "{}");
-  settings.require_default("sparsity_config", "{}");
-  if (settings.text("format") == "float-quantized") return fp8_quantisation(settings);
+  settings.object("sparsity_config").choice("format", {"dense"});
+  if (settings.text("format") == "float-quantized" || settings.text("format") == "naive-quantized")
+    return fp8_quantisation(settings);
   if (settings.text("format") == "pack-quantized") return packed_quantisation(settings);
   settings.refuse("format", "a compressed-tensors format which Noria does not implement");
 }
 
 Quantisation::Quantisation(const Config& settings) {
+  for (const std::string& rule : settings.object("dynamic").keys()) {
+    if (rule.starts_with("-:")) excepted_patterns_.push_back(glob_of(rule.substr(2)));
+  }
   for (const char* key : {"modules_to_not_convert", "ignore", "ignored_layers", "llm_int8_skip_modules"}) {
     for (const std::string& entry : settings.texts(key)) {
       if (entry.starts_with("re:") || entry.find('*') != std::string::npos) {
@@ -84,6 +93,7 @@ Quantisation::Quantisation(const Config& settings) {
 
 bool Quantisation::applies_to(const Stock& stock, const Wanted& wanted) const {
   if (!stock.is_assumed()) return is_stored(stock, wanted);
+  if (!can_hold(wanted)) return false;
   for (size_t dot = wanted.name.find('.'); dot != std::string::npos; dot = wanted.name.find('.', dot + 1)) {
     const std::string module = wanted.name.substr(0, dot);
     const auto matches = [&](const std::string& glob) {

@@ -18,6 +18,9 @@ struct Wanted {
   // The name of another tensor of the same module.
   std::string beside(const std::string& tensor) const { return name.substr(0, name.rfind('.') + 1) + tensor; }
 
+  // Refuses a stack, for a method that has no form for one.
+  void require_single() const;
+
   // Refuses a `size` of this matrix that the format's decoder does not take.
   void require_whole_runs(size_t size, Format format) const;
 
@@ -52,6 +55,9 @@ class Quantisation {
   virtual bool pads_biases() const { return false; }
 
  protected:
+  // Whether the method could hold a matrix of this shape.
+  virtual bool can_hold(const Wanted& wanted) const { return wanted.columns % run_values == 0; }
+
   // These serve to round activations and KV to 8 bits, and Noria keeps more.
   static void skip_activation_scales(Stock& stock, const Wanted& wanted);
 

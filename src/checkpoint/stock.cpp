@@ -76,9 +76,11 @@ Extent Stock::take_words(const std::string& name, const Shape& shape) {
   return {tensor.file, tensor.offset, {shape.back() * sizeof(uint32_t)}};
 }
 
-std::optional<StoredTensor> Stock::take_order(const std::string& name, size_t inputs, size_t group_size) {
-  if (find(name) == nullptr) return std::nullopt;
+std::optional<StoredTensor> Stock::take_order(const std::string& name, size_t inputs, size_t group_size,
+                                              bool expected) {
+  if (find(name) == nullptr && (!expected || group_size >= inputs)) return std::nullopt;
   StoredTensor tensor = take(name, {inputs}, {"I32"});
+  if (!tensor.file) return tensor;
   std::vector<uint32_t> groups(inputs);
   tensor.file->read(tensor.offset, tensor.bytes, groups.data());
   bool in_order = true;

@@ -38,7 +38,8 @@ class Stock {
   Extent take_words(const std::string& name, const Shape& shape);
 
   // Takes a list of each input's group, if there is one. Returns it unless they lie in order.
-  std::optional<StoredTensor> take_order(const std::string& name, size_t inputs, size_t group_size);
+  std::optional<StoredTensor> take_order(const std::string& name, size_t inputs, size_t group_size,
+                                         bool expected);
 
   // These pass over tensors that play no part in the result, if they are there.
   void skip(const std::string& name) { tensors_.erase(name); }

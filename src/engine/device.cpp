@@ -24,12 +24,15 @@ Gpu divide(const cuda::Card& card, size_t bytes, size_t host_bytes, const Archit
     for (const Tiling::Entry& tile : tiling->tiles())
       sizes.tile_values = std::max(sizes.tile_values, tile.part.parameters());
   }
+  size_t smallest_page = SIZE_MAX;
   for (const KvShape& layer : model.kv_layers()) {
-    sizes.page_bytes =
-        std::max(sizes.page_bytes, std::visit([](const auto& shape) { return shape.page_bytes(); }, layer));
+    const size_t page = std::visit([](const auto& shape) { return shape.page_bytes(); }, layer);
+    sizes.page_bytes = std::max(sizes.page_bytes, page);
+    smallest_page = std::min(smallest_page, page);
     if (const auto* shape = std::get_if<AttentionShape>(&layer))
       sizes.heads = std::max(sizes.heads, shape->heads);
   }
+  const double page_slack = static_cast<double>(sizes.page_bytes) / static_cast<double>(smallest_page);
   sizes.page_bytes = round_up(sizes.page_bytes, 256);
   // The card keeps page tables for whatever is pinned: 8 bytes for 4 KiB.
   const size_t context =
@@ -38,7 +41,8 @@ Gpu divide(const cuda::Card& card, size_t bytes, size_t host_bytes, const Archit
   const size_t fixed = context + sizes.scratch_bytes() + shared_result_bytes +
                        round_up(Vectors::bytes(model), cuda::granule) + Workspace::fixed_bytes(model) +
                        Workspace::buffers * cuda::granule;
-  const DeviceBudget budget(bytes, fixed, Workspace::row_bytes(model), sizes.slab_bytes(), tilings);
+  const DeviceBudget budget(bytes, fixed, Workspace::row_bytes(model), sizes.slab_bytes(), page_slack,
+                            tilings);
   sizes.total = minus_or_zero(bytes, context);
   sizes.page_room = budget.page_room();
   return {card, sizes, budget};

@@ -55,8 +55,11 @@ size_t Budget::most_tokens() const {
 
 size_t Budget::pass_rows(size_t held) const {
   const bool on_device = needs_.device_rows > 0;
-  if (!on_device && tile_room(held, most_resident_rows) >= tiles_.dense.all && tiles_.experts.all == 0)
-    return most_resident_rows;
+  const size_t free_rows =
+      minus_or_zero(tile_room(held, 0), tiles_.dense.all + tiles_.experts.all) / needs_.row_bytes;
+  if (!on_device && free_rows >= most_resident_rows)
+    return tiles_.experts.all == 0 ? most_resident_rows
+                                   : std::min(round_down(free_rows, row_step), most_streaming_rows);
   const size_t spare_rows = minus_or_zero(request_room(), held) / needs_.row_bytes;
   return std::min(row_step + round_down(spare_rows * 3 / 4, row_step),
                   on_device ? needs_.device_rows : most_streaming_rows);

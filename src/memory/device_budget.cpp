@@ -10,11 +10,12 @@ constexpr size_t usual_rows = 1024;
 }  // namespace
 
 DeviceBudget::DeviceBudget(size_t bytes, size_t fixed_bytes, size_t row_bytes, size_t slab_bytes,
-                           const Both<Tiling>& tilings)
+                           double page_slack, const Both<Tiling>& tilings)
     : bytes_(bytes),
       fixed_bytes_(fixed_bytes),
       row_bytes_(row_bytes),
       slab_bytes_(slab_bytes),
+      page_slack_(page_slack),
       segments_(tilings.dense.segments().begin(), tilings.dense.segments().end()),
       dense_segments_(segments_.size()) {
   segments_.insert(segments_.end(), tilings.experts.segments().begin(), tilings.experts.segments().end());
@@ -30,9 +31,9 @@ size_t DeviceBudget::pass_rows() const {
 }
 
 size_t DeviceBudget::segments(size_t page_bytes, size_t slab_bytes, size_t rows) const {
+  const auto places = static_cast<size_t>(page_slack_ * static_cast<double>(page_bytes));
   // A slab wastes less than a ninth of itself.
-  const size_t pages =
-      std::min(page_room_, std::max(round_up(page_bytes + page_bytes / 8, slab_bytes_), slab_bytes));
+  const size_t pages = std::min(page_room_, std::max(round_up(places + places / 8, slab_bytes_), slab_bytes));
   size_t taken = fixed_bytes_ + rows * row_bytes_ + pages;
   for (size_t count = 0; count < segments_.size(); ++count) {
     taken += round_up(segments_[count], cuda::granule);

@@ -10,7 +10,8 @@ namespace noria {
 // Divides a card's memory, as Budget divides the host's, and is as pure.
 class DeviceBudget {
  public:
-  DeviceBudget(size_t bytes, size_t fixed_bytes, size_t row_bytes, size_t slab_bytes,
+  // A page takes up to `page_slack` times its size, since all places in a slab suit the largest.
+  DeviceBudget(size_t bytes, size_t fixed_bytes, size_t row_bytes, size_t slab_bytes, double page_slack,
                const Both<Tiling>& tilings);
 
   // The budget to use on a card with this much free, when the user names none.
@@ -41,6 +42,7 @@ class DeviceBudget {
   size_t fixed_bytes_;
   size_t row_bytes_;
   size_t slab_bytes_;
+  double page_slack_;
   std::vector<size_t> segments_;
   size_t dense_segments_;
   size_t page_room_ = 0;

@@ -51,8 +51,8 @@ Arrival* Homes::take(const Tiling::Entry& tile, Claim claim) {
     home_of_[tiling_.index_of(*home.tile)] = nullptr;
   } else {
     touched_room_ += tile.room;
-    all_pinned_ = false;
   }
+  if (!home.pin && Tiling::is_resident(*home.place, pinnable_room_)) all_pinned_ = false;
   static_cast<Arrival&>(home) = {home.room, false, false, {}, {}};
   home.tile = &tile;
   home_of_[tiling_.index_of(tile)] = &home;

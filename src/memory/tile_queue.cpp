@@ -46,6 +46,7 @@ void TileQueue::announce(size_t weight, Homes::Claim claim) {
     use.arrival = only_passes ? homes_.find(tile, claim) : homes_.take(tile, claim);
     if (use.arrival == nullptr) use.arrival = &use.passing;
     const bool guessed = std::exchange(use.arrival->guessed, false);
+    if (guessed && std::exchange(use.arrival->error, nullptr)) use.arrival->requested = false;
     if (use.arrival->requested && !guessed) continue;
     const size_t bytes = tile.part.bytes();
     totals_.missed_bytes += bytes;

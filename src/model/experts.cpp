@@ -101,7 +101,7 @@ void guess_ahead(Pass& pass, const Layer& next) {
   size_t guesses = 0;
   for (const auto choice : likely) {
     const Mlp& expert = experts.routed[choice.expert];
-    if (hold(queue, expert, Homes::Claim::free_homes_only)) continue;
+    if (hold(queue, expert, Homes::Claim::evict)) continue;
     if (guesses++ == most_guesses || !queue.can_guess(bytes)) return;
     for_each_matrix(expert, [&](WeightId matrix) { queue.guess(matrix); });
   }

@@ -17,11 +17,12 @@ RowLayout::RowLayout(std::span<const Row> rows) : rows_(rows), displaced_(rows.s
     }
     const size_t slot = row.sequence->length() + taken[row.sequence]++;
     if (row.parent) displaced_[i] = displaced_[*row.parent];
-    if (slot != row.position && row.sequence->is_recurrent())
-      throw std::logic_error("a recurrent state cannot branch");
+    const bool follows = row.parent && *row.parent + 1 == i;
+    if (!follows && slot != row.sequence->length() && row.sequence->is_recurrent())
+      throw std::logic_error("the rows of a recurrent sequence must be one run");
     if (slot != row.position) displaced_[i].push_back({slot, row.position});
 
-    if (row.parent && *row.parent + 1 == i) {
+    if (follows) {
       ++runs_.back().rows;
     } else {
       runs_.push_back({i, 1, row.position, slot, {}, {}});

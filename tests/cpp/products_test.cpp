@@ -107,7 +107,9 @@ TEST_P(Conformance, MultipliesEachHeadBothWays) {
   Bench bench(GetParam());
   const auto check = [&](const RandomWeight& weight, size_t rows) {
     const WeightView& view = weight.view();
-    if (view.layout == Layout::input_major && !view.format.is_plain() && !view.format.is_packed()) return;
+    const bool may_be_input_major =
+        view.format.is_plain() || (view.format.is_packed() && view.format != Format::of<PackedNibbles>());
+    if (view.layout == Layout::input_major && !may_be_input_major) return;
     const std::vector<float> values = weight.values();
     for (const HeadWeights own : {HeadWeights{0, 32, step, true}, HeadWeights{32, 64, step, false}}) {
       const size_t inputs = own.backwards ? own.outputs : view.inputs();

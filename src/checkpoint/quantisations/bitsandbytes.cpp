@@ -16,6 +16,7 @@ class BitsAndBytes final : public Quantisation {
 
   Weight take(Stock& stock, const Wanted& wanted) const override {
     const auto [name, rows, columns, stacked] = wanted;
+    wanted.require_single();
     wanted.require_whole_runs(columns, Format::of<Nf4>());
     const Config state = take_state(stock, wanted);
     const size_t block = state.count("blocksize", 64);

@@ -61,6 +61,8 @@ class Fp8Quantisation final : public Quantisation {
   }
 
  private:
+  bool can_hold(const Wanted& /*wanted*/) const override { return true; }
+
   bool is_stored(const Stock& stock, const Wanted& wanted) const override {
     const StoredTensor* values = stock.find(wanted.name);
     return values != nullptr && values->type == "F8_E4M3";

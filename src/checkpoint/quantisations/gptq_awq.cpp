@@ -16,6 +16,7 @@ class GroupedQuantisation : public Quantisation {
   Weight take_groups(Stock& stock, const Wanted& wanted, Format format, uint8_t bits) const {
     const size_t outputs = wanted.rows;
     const size_t inputs = wanted.columns;
+    wanted.require_single();
     wanted.require_whole_runs(outputs, format);
     // Some models give each module its own settings.
     size_t size = std::min(group_size_, inputs);
@@ -40,6 +41,10 @@ class GroupedQuantisation : public Quantisation {
   }
 
  private:
+  bool can_hold(const Wanted& wanted) const override {
+    return wanted.rows % run_values == 0 && wanted.columns % run_values == 0;
+  }
+
   bool is_stored(const Stock& stock, const Wanted& wanted) const override {
     return stock.find(wanted.beside("qweight")) != nullptr;
   }
@@ -53,6 +58,8 @@ class GptqQuantisation final : public GroupedQuantisation {
       : GroupedQuantisation(settings, "group_size"), bits_(settings.count("bits")) {
     if (!is_known(bits_)) settings.refuse("bits");
     for (const char* key : {"is_marlin_format", "lm_head"}) settings.require_default(key, "false");
+    settings.require_default("rotation");
+    expects_order_ = settings.flag("desc_act", false) && !settings.flag("static_groups", false);
     settings.require_default("pack_dtype", R"("int32")");
     for (const char* key : {"format", "checkpoint_format"}) {
       if (settings.has(key)) zeros_less_one_ = settings.choice(key, {"gptq", "gptq_v2"}) == "gptq";
@@ -71,8 +78,8 @@ class GptqQuantisation final : public GroupedQuantisation {
     weight.extents[0] = stock.take_words(wanted.beside("qweight"), {inputs / 32 * bits, wanted.rows});
     weight.extents[0].pitch = {weight.extents[0].pitch.stride * bits, 32};
 
-    const auto order =
-        stock.take_order(wanted.beside("g_idx"), inputs, weight.extents[1].pitch.rows_per_stride);
+    const auto order = stock.take_order(wanted.beside("g_idx"), inputs,
+                                        weight.extents[1].pitch.rows_per_stride, expects_order_);
     if (!order && bits == 4 && has_whole_runs(weight)) weight.format = Format::of<GptqNibbles>();
     if (!order) return weight;
     // Any input may then be in any group.
@@ -90,6 +97,7 @@ class GptqQuantisation final : public GroupedQuantisation {
   static bool is_known(size_t bits) { return bits == 8 || (bits >= 2 && bits <= 4); }
 
   size_t bits_;
+  bool expects_order_ = false;
   bool zeros_less_one_ = true;
 };
 

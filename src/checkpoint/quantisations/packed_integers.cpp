@@ -20,14 +20,16 @@ class PackedQuantisation final : public Quantisation {
       const bool grouped = weights.choice("strategy", {"group", "channel"}) == "group";
       const size_t size = grouped ? weights.count("group_size") : Scales::all_columns;
       if (size % run_values != 0) weights.refuse("group_size", concat("not a multiple of ", run_values));
-      schemes_.push_back(
-          {static_cast<uint8_t>(bits), static_cast<uint32_t>(size), !weights.flag("symmetric", true)});
+      schemes_.push_back({static_cast<uint8_t>(bits), static_cast<uint32_t>(size),
+                          !weights.flag("symmetric", true),
+                          grouped && weights.is_one_of("actorder", R"(["group", "dynamic", true])")});
     }
     if (schemes_.empty()) settings.refuse("format", "but there are no config_groups");
   }
 
   Weight take(Stock& stock, const Wanted& wanted) const override {
     const auto [name, rows, columns, stacked] = wanted;
+    wanted.require_single();
     wanted.require_whole_runs(columns, Format::of<PackedIntegers>());
     const auto fitting = std::find_if(schemes_.begin(), schemes_.end(),
                                       [&](const Scheme& scheme) { return scheme.fits(stock, wanted); });
@@ -48,7 +50,7 @@ class PackedQuantisation final : public Quantisation {
           stock.take_words(name + "_zero_point", {divide_up(rows * scheme.bits, 32), groups}));
       weight.extents.back().pitch.rows_per_stride = 32 / scheme.bits;
     }
-    if (const auto order = stock.take_order(name + "_g_idx", columns, scheme.group_size)) {
+    if (const auto order = stock.take_order(name + "_g_idx", columns, scheme.group_size, scheme.has_order)) {
       weight.packing.has_order = true;
       weight.extents.push_back({order->file, order->offset, {order->bytes, Pitch::all_rows}});
     }
@@ -63,6 +65,7 @@ class PackedQuantisation final : public Quantisation {
     uint8_t bits;
     uint32_t group_size;
     bool has_zeros;
+    bool has_order;
 
     bool fits(const Stock& stock, const Wanted& wanted) const {
       const auto is = [&](const char* suffix, size_t columns) {

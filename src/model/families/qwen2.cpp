@@ -40,13 +40,19 @@ void add_feed_forward(Builder& builder, const Variant& variant, size_t index) {
 void describe(Builder& builder, const Variant& variant) {
   builder.set_defaults(R"({"max_position_embeddings": 32768, "sliding_window": 4096})");
   const Config& config = builder.config;
-  config.require_default("dual_chunk_attention_config");
   builder.names.shared = "shared_expert.";
   builder.norms_add_one = builder.has_partial_rope = variant.is_hybrid;
   builder.begin();
   builder.catalogue.stock.skip_all_under("mtp.");  // A draft layer.
 
   AttentionPlan attention = AttentionPlan::with_rope(builder);
+  // Dual chunk attention is ordinary attention within its first chunk.
+  if (const Config dual = config.object("dual_chunk_attention_config"); !dual.keys().empty()) {
+    const size_t size = dual.count("chunk_size");
+    const size_t plain = std::min({builder.model.context, size - dual.count("local_size", {}, size - 1),
+                                   dual.count("original_max_position_embeddings", size)});
+    builder.set_context(plain, plain);
+  }
   attention.gated = variant.is_hybrid;
   attention.head_norms = variant.generation > 2;
   attention.output_bias = variant.generation > 2 && config.flag("attention_bias", false);

@@ -72,6 +72,10 @@ class Gptq(Packer):
     targets: str = PROJECTIONS
 
     @property
+    def rounds_inputs(self):
+        return self.bits == 4 and not self.desc_act
+
+    @property
     def config(self):
         config = {"bits": self.bits, "group_size": self.group_size, "desc_act": self.desc_act}
         config |= {"damp_percent": 0.1, "quant_method": "gptq", "sym": self.sym, "true_sequential": True}
@@ -103,6 +107,7 @@ class Awq(Packer):
     # The spelling of quant_config.json.
     old_keys: bool = False
     targets: str = PROJECTIONS
+    rounds_inputs = True
 
     @property
     def config(self):
@@ -169,6 +174,10 @@ class PackQuantized(Packer):
     schemes: tuple[dict, ...] = (integers(),)
     scale_type: torch.dtype = torch.bfloat16
     targets: str = PROJECTIONS
+
+    @property
+    def rounds_inputs(self):
+        return any(s["weights"]["num_bits"] == 4 and not s["weights"]["actorder"] for s in self.schemes)
 
     @property
     def config(self):

@@ -61,8 +61,8 @@ struct Simd {
   // The four words at `start` in each of `lanes` rows, with a row in each lane.
   [[gnu::always_inline]] static void load_across(const std::byte* start, size_t stride, Words* words) {
     for (size_t i = 0; i < 4; ++i) {
-      for (size_t lane = 0; lane < lanes; ++lane)
-        words[i][lane] = load_unaligned<uint32_t>(start + lane * stride + 4 * i);
+      const auto word = [&](size_t lane) { return load_unaligned<uint32_t>(start + lane * stride + 4 * i); };
+      words[i] = Words{word(0), word(1), word(2), word(3)};
     }
   }
 
