@@ -8,6 +8,7 @@
 #include <cstring>
 
 #include "base/sizes.h"
+#include "gguf.h"
 #include "noria/engine.h"
 #include "noria/machine.h"
 
@@ -206,4 +207,5 @@ NB_MODULE(_core, module) {
   noria::bind_results(module);
   noria::bind_engine(module);
   noria::bind_machine(module);
+  noria::bind_gguf(module);
 }

@@ -84,14 +84,17 @@ struct Plan {
   std::string notice;  // Why a card that is present is not used.
 };
 
-// Needs only the folder's config.json, and uses the weights' headers if all of their files are there.
-// Throws for a model that Noria does not run, and for a budget below the minimum.
+// Wherever a `folder` is asked for, a GGUF file will do, or a folder that holds one GGUF model.
+
+// Needs only a GGUF's header or the folder's config.json, and uses the weights' headers if all of their files
+// are there. Throws for a model that Noria does not run, and for a budget below the minimum.
 Plan make_plan(const std::filesystem::path& folder, const Options& options = {});
 
 // From config.json alone. It lets a caller size a tokenizer's share of the budget.
 size_t vocabulary_size(const std::filesystem::path& folder, const std::string& family = "");
 
 // The files that hold a folder's weights, as its index names them, whether or not they exist.
+// For a GGUF, the absolute paths of its parts that are whole.
 std::vector<std::string> weight_files(const std::filesystem::path& folder);
 
 }  // namespace noria

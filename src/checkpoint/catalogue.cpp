@@ -14,6 +14,13 @@ Weight plain_weight(const StoredTensor& tensor, Layout layout, size_t rows, size
 
 Catalogue::Catalogue(const Config& config) : quantisation_(Quantisation::of(config)), config_(config) {}
 
+Catalogue Catalogue::of_gguf(const Config& config, Stock stock) {
+  Catalogue catalogue(config);
+  catalogue.stock = std::move(stock);
+  catalogue.quantisation_ = gguf_quantisation();
+  return catalogue;
+}
+
 bool Catalogue::has(const std::string& name) const {
   if (stock.is_assumed()) return false;
   return stock.find(name) != nullptr || (quantisation_ && quantisation_->applies_to(stock, {name}));

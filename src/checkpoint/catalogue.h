@@ -16,6 +16,7 @@ class Catalogue {
 
   // Its stock is assumed until it is given one.
   explicit Catalogue(const Config& config);
+  static Catalogue of_gguf(const Config& config, Stock stock);
 
   // The type to assume if the config names none.
   void assume_by_default(const std::string& type) { default_type_ = type; }

@@ -15,6 +15,10 @@ Config Config::parse(const std::string& text, const std::string& source) {
   return {std::make_shared<Json>(parse_json_object(text, source)), source + ": "};
 }
 
+std::string Config::file() const {
+  return std::filesystem::path(location_.substr(0, location_.rfind(": "))).filename().string();
+}
+
 bool Config::has(const std::string& key) const {
   const auto found = object_->find(key);
   return found != object_->end() && !found->is_null();

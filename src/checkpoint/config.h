@@ -21,6 +21,9 @@ class Config {
   static Config read(const std::filesystem::path& path);
   static Config parse(const std::string& text, const std::string& source);
 
+  // The name of its file, without the folder.
+  std::string file() const;
+
   bool has(const std::string& key) const;
 
   // Whether the key is there, even as null.

@@ -74,5 +74,6 @@ std::unique_ptr<Quantisation> awq_quantisation(const Config& settings);
 std::unique_ptr<Quantisation> packed_quantisation(const Config& settings);
 std::unique_ptr<Quantisation> bitsandbytes_quantisation(const Config& settings);
 std::unique_ptr<Quantisation> mxfp4_quantisation(const Config& settings);
+std::unique_ptr<Quantisation> gguf_quantisation();
 
 }  // namespace noria

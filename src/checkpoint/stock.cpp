@@ -16,6 +16,14 @@ size_t value_bytes(const std::string& type) {
   return std::stoul(type.substr(type.find_first_of("123456789"))) / 8;
 }
 
+// GGUF's writers drop outer axes of size 1.
+bool is_squeezed(Shape stored, Shape wanted) {
+  if (stored.back() != wanted.back()) return false;
+  std::erase(stored, 1);
+  std::erase(wanted, 1);
+  return stored == wanted;
+}
+
 }  // namespace
 
 Stock::Stock(const std::filesystem::path& folder) : folder_(folder.string()) {
@@ -24,6 +32,19 @@ Stock::Stock(const std::filesystem::path& folder) : folder_(folder.string()) {
   File::allow_open(names.size());
   for (const auto& name : names) read_tensors(folder / name, tensors_);
   if (tensors_.empty()) fail(folder_, " lacks the tensors of a model: its files are empty");
+  list_files();
+}
+
+Stock Stock::of_gguf(const std::filesystem::path& file, Tensors tensors) {
+  Stock stock;
+  stock.folder_ = file.string();
+  stock.is_gguf_ = true;
+  stock.tensors_ = std::move(tensors);
+  stock.list_files();
+  return stock;
+}
+
+void Stock::list_files() {
   std::set<const File*> seen;
   for (const auto& [name, tensor] : tensors_) {
     if (seen.insert(tensor.file.get()).second) files_.push_back(tensor.file);
@@ -45,9 +66,10 @@ StoredTensor Stock::take(const std::string& name, const Shape& shape, const std:
   StoredTensor& tensor = node.mapped();
   const auto refuse = [&](const auto&... reason) { fail(tensor.file->name(), ": tensor ", name, reason...); };
   if (std::find(types.begin(), types.end(), tensor.type) == types.end())
-    refuse(" has the type ", excerpt(tensor.type), ", but config.json implies one of ", excerpt(types));
-  if (tensor.shape != shape)
-    refuse(" has the shape ", excerpt(tensor.shape), ", but config.json implies ", excerpt(shape));
+    refuse(" has the type ", excerpt(tensor.type), ", but ", settings(), " implies one of ", excerpt(types));
+  if (is_gguf_ ? !is_squeezed(tensor.shape, shape) : tensor.shape != shape)
+    refuse(" has the shape ", excerpt(tensor.shape), ", but ", settings(), " implies ", excerpt(shape));
+  if (is_gguf_) return std::move(tensor);  // Its bytes follow from its shape.
   if (tensor.scattered || (tensor.transposed && !may_be_transposed))
     refuse(" is not contiguous; save it again after calling .contiguous()");
   size_t bytes = value_bytes(tensor.type);
@@ -110,7 +132,7 @@ void Stock::check_complete() const {
   if (tensors_.empty()) return;
   const auto& [name, tensor] = *tensors_.begin();
   fail(tensor.file->name(), " has the tensor ", excerpt(name), and_others(tensors_.size()),
-       ", which the model in config.json does not use");
+       ", which the model in ", settings(), " does not use");
 }
 
 }  // namespace noria

@@ -21,7 +21,11 @@ class Stock {
   // Reads the headers in `folder`.
   explicit Stock(const std::filesystem::path& folder);
 
-  bool is_assumed() const { return files_.empty(); }
+  static Stock of_gguf(const std::filesystem::path& file, Tensors tensors);
+
+  const std::string& name() const { return folder_; }
+  bool is_gguf() const { return is_gguf_; }
+  bool is_assumed() const { return files_.empty() && !is_gguf_; }
   const std::vector<std::shared_ptr<const File>>& files() const { return files_; }
 
   const StoredTensor* find(const std::string& name) const;
@@ -50,7 +54,11 @@ class Stock {
   void check_complete() const;
 
  private:
+  void list_files();
+  const char* settings() const { return is_gguf_ ? "its metadata" : "config.json"; }
+
   std::string folder_;
+  bool is_gguf_ = false;
   Tensors tensors_;
   std::vector<std::shared_ptr<const File>> files_;
   std::string first_missing_;

@@ -36,6 +36,8 @@ std::vector<std::string> files_in_index(const File& index) {
   return {names.begin(), names.end()};
 }
 
+}  // namespace
+
 void refuse_lfs_pointer(const File& file) {
   constexpr std::string_view pointer = "version https://git-lfs";
   std::array<char, pointer.size()> start{};
@@ -43,8 +45,6 @@ void refuse_lfs_pointer(const File& file) {
   if (std::string_view(start.data(), start.size()) == pointer)
     fail(file.name(), " is a Git LFS pointer, not the weights; run `git lfs pull` in its folder");
 }
-
-}  // namespace
 
 std::vector<std::string> tensor_files(const std::filesystem::path& folder) {
   for (const std::string single : {"model.safetensors", "pytorch_model.bin"}) {

@@ -29,6 +29,8 @@ std::vector<std::string> tensor_files(const std::filesystem::path& folder);
 // Reads a file's header, checks it against the file's length and adds its tensors.
 void read_tensors(const std::filesystem::path& path, Tensors& tensors);
 
+void refuse_lfs_pointer(const File& file);
+
 // For the readers. Fails if the name is taken.
 void add_tensor(const std::string& name, StoredTensor tensor, Tensors& tensors);
 

@@ -39,6 +39,14 @@ Catalogue find_weights(const std::filesystem::path& folder, const Config& config
   return catalogue;
 }
 
+std::optional<GgufCheckpoint> open_gguf(const std::filesystem::path& path, const std::string& declared_family,
+                                        Blueprint::Weights weights) {
+  auto gguf = GgufCheckpoint::open(path, weights == Blueprint::Weights::required);
+  if (gguf && !declared_family.empty())
+    fail(gguf->file.string(), " is a GGUF, which names its own architecture; leave out the family");
+  return gguf;
+}
+
 Both<Tiling> tile(const Architecture& model, bool for_card) {
   const size_t bytes = for_card ? Tiling::gpu_tile_bytes : Tiling::cpu_tile_bytes;
   return {Tiling(model.matrices.dense, bytes), Tiling(model.matrices.experts, bytes, true)};
@@ -97,12 +105,17 @@ size_t attention_bytes_per_token(const std::vector<KvShape>& layers) {
 }  // namespace
 
 Blueprint::Blueprint(const std::filesystem::path& folder, const Options& wanted, Weights weights)
+    : Blueprint(folder, wanted, weights, open_gguf(folder, wanted.family, weights)) {}
+
+Blueprint::Blueprint(const std::filesystem::path& folder, const Options& wanted, Weights weights,
+                     std::optional<GgufCheckpoint> gguf)
     : options(with_defaults(wanted)),
-      config(read_model_config(folder)),
+      config(gguf ? gguf->config : read_model_config(folder)),
       family(config, options.family),
-      catalogue(find_weights(folder, family.config(), weights)),
+      catalogue(gguf ? Catalogue::of_gguf(config, std::move(gguf->stock))
+                     : find_weights(folder, family.config(), weights)),
       model(family.describe(catalogue, options.context)),
-      generation(folder, config),
+      generation(gguf ? gguf->file : folder, config),
       device(choose_device(model, options)),
       tilings(tile(model, device.gpu.has_value())),
       budget(options.memory, needs_of(model, tilings, options, device), tilings),
@@ -188,11 +201,16 @@ Plan make_plan(const std::filesystem::path& folder, const Options& options) {
 }
 
 size_t vocabulary_size(const std::filesystem::path& folder, const std::string& declared_family) {
+  if (const auto gguf = open_gguf(folder, declared_family, Blueprint::Weights::optional))
+    return gguf->config.count("vocab_size");
   const Family family(read_model_config(folder), declared_family);
   Catalogue catalogue(family.config());
   return family.describe(catalogue, 0).vocabulary;
 }
 
-std::vector<std::string> weight_files(const std::filesystem::path& folder) { return tensor_files(folder); }
+std::vector<std::string> weight_files(const std::filesystem::path& folder) {
+  const auto gguf = GgufCheckpoint::open(folder, false);
+  return gguf ? gguf->whole_files : tensor_files(folder);
+}
 
 }  // namespace noria

@@ -3,6 +3,7 @@
 #include <filesystem>
 
 #include "checkpoint/catalogue.h"
+#include "checkpoint/gguf/checkpoint.h"
 #include "engine/device.h"
 #include "engine/generation_config.h"
 #include "memory/budget.h"
@@ -36,6 +37,9 @@ struct Blueprint {
   Plan plan;
 
  private:
+  Blueprint(const std::filesystem::path& folder, const Options& wanted, Weights weights,
+            std::optional<GgufCheckpoint> gguf);
+
   Plan summarise() const;
 };
 

@@ -14,7 +14,7 @@ struct Vector {
   using Values = std::vector<float>;
 
   size_t size = 0;
-  std::optional<Weight> stored;
+  std::optional<Weight> stored;          // It may have fewer values, which then come first.
   std::function<Values(Values)> make{};  // From the stored values, if they are not used as they are.
   bool on_host = false;                  // It is needed there too.
 };

@@ -30,6 +30,12 @@ Builder::Builder(Config config, Catalogue& catalogue, size_t context)
 }
 
 void Builder::begin() {
+  if (is_gguf()) {
+    names = gguf_names(names, catalogue);
+    keys = {};
+    layout = Layout::output_major;
+    norms_add_one = false;  // The stored scales include it.
+  }
   model.hidden = width(keys.hidden);
   model.vocabulary = config.count(keys.vocabulary);
   model.activation = read_activation(config, keys.activation);
@@ -87,7 +93,7 @@ void Builder::set_context(size_t usual, size_t longest) {
 
 size_t Builder::add_rope(const RopeSettings& settings, size_t head_size) {
   if (settings.share != 1 && !has_partial_rope)
-    fail("config.json gives a partial_rotary_factor of ", settings.share,
+    fail(config.file(), " gives a partial_rotary_factor of ", settings.share,
          ", which Noria does not implement for this family");
   if (model.context == 0) set_context(settings.usual_context(), settings.longest_context());
   model.ropes.push_back(settings.build(head_size, model.context));
@@ -97,8 +103,11 @@ size_t Builder::add_rope(const RopeSettings& settings, size_t head_size) {
 Linear Builder::linear(const std::string& name, size_t outputs, size_t inputs, bool bias,
                        Catalogue::Role role, bool routed) {
   if (std::max(outputs, inputs) > Config::largest_count)
-    fail("config.json gives ", name, " more than the limit of ", Config::largest_count, " rows or columns");
+    fail(config.file(), " gives ", name, " more than the limit of ", Config::largest_count,
+         " rows or columns");
   Linear result = add_matrix(catalogue.matrix(name + ".weight", outputs, inputs, role, layout), routed);
+  // A GGUF has no settings for biases.
+  bias = bias || (is_gguf() && catalogue.has(name + ".bias"));
   if (bias) result.bias = vector(name + ".bias", {outputs});
   if (!bias) catalogue.expect_no_bias(name + ".bias");
   return result;
@@ -107,7 +116,7 @@ Linear Builder::linear(const std::string& name, size_t outputs, size_t inputs, b
 Linear Builder::add_matrix(Weight matrix, bool routed) {
   std::vector<Weight>& matrices = routed ? model.matrices.experts : model.matrices.dense;
   if (matrices.size() == Tiling::most_tiles)
-    fail("config.json gives more than the limit of ", Tiling::most_tiles, " matrices");
+    fail(config.file(), " gives more than the limit of ", Tiling::most_tiles, " matrices");
   matrices.push_back(std::move(matrix));
   return {matrices.size() - 1, {}, routed};
 }

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <map>
 #include <string>
 
 #include "checkpoint/catalogue.h"
@@ -34,7 +35,17 @@ struct Names {
   std::string gate = "gate_proj";
   std::string up = "up_proj";
   std::string down = "down_proj";
+  std::string shared_suffix{};
+
+  // The names that all families share, where the file has others.
+  std::map<std::string, std::string> respelled{};
+  std::string operator()(const std::string& usual) const {
+    return respelled.contains(usual) ? respelled.at(usual) : usual;
+  }
 };
+
+// GGUF names a tensor by its role, whatever the family's `own` name for it.
+Names gguf_names(const Names& own, const Catalogue& catalogue);
 
 // The config's keys that some families spell in their own way.
 struct Keys {
@@ -62,7 +73,10 @@ class Builder {
   // Gives the keys that the config leaves out their values from a JSON object. Earlier calls win.
   void set_defaults(const std::string& defaults) { config = config.with_defaults(defaults); }
 
-  // Reads what all families have, and claims the token embedding.
+  bool is_gguf() const { return catalogue.stock.is_gguf(); }
+
+  // Reads what all families have, and claims the token embedding. For a GGUF, it first replaces the names,
+  // the keys and the layout.
   void begin();
 
   // Makes each layer, with its norms, and calls `add_parts` for it.

@@ -55,6 +55,8 @@ struct LatentAttention {
   Norm query_norm;
   Projection query;  // For each head: `plain_size` dimensions, then those that RoPE turns.
   Linear expansion;  // For each head: `plain_size` rows for its key, then `value_size` for its value.
+  // If there is one, `expansion` has only the values' rows, and this has each head's key matrix, transposed.
+  std::optional<Linear> transposed_keys;
   size_t plain_size = 0;
   size_t value_size = 0;
 };
@@ -66,6 +68,12 @@ struct DeltaNet {
   WeightId step_bias = 0;
   WeightId rates = 0;
   Norm norm;  // Of each head's result.
+
+  // Where value heads take the key heads in turn, the queries and keys are repeated to give each its own.
+  // `shape` counts the copies and `input` does not.
+  size_t key_copies = 1;
+  size_t key_width() const { return shape.key_heads / key_copies * shape.key_size; }
+  size_t copied_columns() const { return 2 * (key_copies - 1) * key_width(); }
 };
 
 struct Mlp {

@@ -31,6 +31,18 @@ void scale_by_position(Pass& pass, Matrix queries) {
   pass.backend.mix_rows(queries, std::move(picks), queries);
 }
 
+// They start in the last two of their places.
+void repeat_queries_and_keys(Pass& pass, const DeltaNet& parts, Matrix channels) {
+  const size_t width = parts.key_width();
+  const size_t copies = parts.key_copies;
+  const auto repeat = [&](size_t source, size_t first, size_t count) {
+    pass.backend.copy_heads({channels.column_range(source * width, width), count, 0},
+                            Heads::of(channels.column_range(first * width, count * width), width));
+  };
+  repeat(2 * copies - 2, 0, copies);
+  repeat(2 * copies - 1, copies, copies - 1);
+}
+
 }  // namespace
 
 void mix(Pass& pass, const Attention& parts, size_t layer) {
@@ -80,15 +92,22 @@ void mix(Pass& pass, const LatentAttention& parts, size_t layer) {
   pass.backend.rotate(Heads::of(columns.matrix, shape.head_size).column_range(shape.latent, turned_size),
                       pass.model.ropes.front().pairing, pass.angles(0));
 
-  Tile expansion = pass.lease(parts.expansion, pass.tiles_of(parts.expansion).front(), pass.rows);
-  const size_t step = parts.plain_size + parts.value_size;
-  pass.backend.multiply_heads(asked.column_range(0, parts.plain_size), expansion,
-                              {0, parts.plain_size, step, true}, query_heads.column_range(0, shape.latent));
+  const auto lease = [&](const Linear& linear) {
+    return pass.lease(linear, pass.tiles_of(linear).front(), pass.rows);
+  };
+  const size_t key_rows = parts.transposed_keys ? 0 : parts.plain_size;
+  const size_t step = key_rows + parts.value_size;
+  const Heads plain = asked.column_range(0, parts.plain_size);
+  const Heads absorbed = query_heads.column_range(0, shape.latent);
+  if (parts.transposed_keys)
+    pass.backend.multiply_heads(plain, lease(*parts.transposed_keys), {0, shape.latent, shape.latent, false},
+                                absorbed);
+  Tile expansion = lease(parts.expansion);
+  if (key_rows > 0) pass.backend.multiply_heads(plain, expansion, {0, key_rows, step, true}, absorbed);
   const Matrix latents = pass.active(room.spare, shape.heads * shape.latent);
   attend(pass, shape, layer, {queries, keys, {}}, latents);
   pass.backend.multiply_heads(
-      Heads::of(latents, shape.latent), std::move(expansion),
-      {parts.plain_size, parts.value_size, step, false},
+      Heads::of(latents, shape.latent), std::move(expansion), {key_rows, parts.value_size, step, false},
       Heads::of(pass.active(room.mixed, shape.heads * parts.value_size), parts.value_size));
 }
 
@@ -96,7 +115,11 @@ void mix(Pass& pass, const DeltaNet& parts, size_t layer) {
   const Workspace& room = pass.workspace;
   const RecurrentShape& shape = parts.shape;
   const Matrix mixed = pass.active(room.mixed, shape.value_heads * shape.value_size);
-  Columns columns{pass.project(parts.input, pass.active(room.normed, pass.model.hidden), room.wide)};
+  const size_t projected = pass.model.outputs(parts.input);
+  Columns columns{pass.active(room.wide, parts.copied_columns() + projected)};
+  pass.project(parts.input, pass.active(room.normed, pass.model.hidden),
+               columns.matrix.column_range(parts.copied_columns(), projected));
+  if (parts.key_copies > 1) repeat_queries_and_keys(pass, parts, columns.matrix);
   const Matrix channels = columns.take(shape.key_heads * shape.channels());
   const Matrix gates = columns.take(mixed.columns);
   const Matrix strengths = columns.take(shape.value_heads);

@@ -79,19 +79,20 @@ size_t RopeSettings::longest_context() const {
 Rope RopeSettings::build(size_t head_size, size_t context) const {
   const double width = std::floor(static_cast<double>(head_size) * share);
   if (share > 1 || width < 2 || std::fmod(width, 2) != 0)
-    fail("config.json has RoPE turn ", width, " dimensions of a head size of ", head_size,
+    fail(scaling_.file(), " has RoPE turn ", width, " dimensions of a head size of ", head_size,
          ", but it needs an even number of them");
   double stretched_base = base;
   if (kind_ == "dynamic" && context > trained_context_) {
     const double growth = static_cast<double>(context) / static_cast<double>(trained_context_);
     stretched_base *= std::pow(factor() * (growth - 1) + 1, width / (width - 2));
   }
-  Rope rope{{}, 1, pairing};
+  Rope rope{{}, 1, scaling_.flag("gguf_permuted", false) ? Pairing::neighbours : pairing};
   for (size_t i = 0; i < static_cast<size_t>(width); i += 2) {
     const float exponent = static_cast<float>(i) / static_cast<float>(width);
     rope.frequencies.push_back(
         stretch(1 / std::pow(static_cast<float>(stretched_base), exponent), slowing, 1));
   }
+  if (scaling_.has("gguf_divisors")) divide(rope, "gguf_divisors");
   if (kind_ == "llama3") apply_llama3(rope);
   if (kind_ == "yarn") apply_yarn(rope);
   if (kind_ == "longrope") apply_longrope(rope, context);
@@ -134,14 +135,17 @@ void RopeSettings::apply_yarn(Rope& rope) const {
   rope.magnitude = static_cast<float>(scaling_.positive("attention_factor", usual));
 }
 
-void RopeSettings::apply_longrope(Rope& rope, size_t context) const {
-  const std::string key = context > original_context_ ? "long_factor" : "short_factor";
+void RopeSettings::divide(Rope& rope, const std::string& key) const {
   const std::vector<double> factors = scaling_.numbers(key);
   if (factors.size() != rope.frequencies.size() || *std::min_element(factors.begin(), factors.end()) <= 0) {
     scaling_.refuse(key, concat("not a list of ", rope.frequencies.size(), " numbers above 0"));
   }
   for (size_t i = 0; i < factors.size(); ++i)
     rope.frequencies[i] = stretch(rope.frequencies[i], factors[i], 1);
+}
+
+void RopeSettings::apply_longrope(Rope& rope, size_t context) const {
+  divide(rope, context > original_context_ ? "long_factor" : "short_factor");
   const double growth = std::log(std::max(factor(), 1.0)) / std::log(static_cast<double>(original_context_));
   rope.magnitude = static_cast<float>(scaling_.positive("attention_factor", std::sqrt(1 + growth)));
 }

@@ -56,6 +56,7 @@ class RopeSettings {
  private:
   double factor() const;
   double gain(double strength) const;
+  void divide(Rope& rope, const std::string& key) const;
   void apply_yarn(Rope& rope) const;
   void apply_llama3(Rope& rope) const;
   void apply_longrope(Rope& rope, size_t context) const;

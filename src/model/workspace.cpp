@@ -60,7 +60,11 @@ class Widths {
   }
 
   void fit(const Attention& attention) { fit(attention.qkv); }
-  void fit(const DeltaNet& net) { fit(net.input); }
+
+  void fit(const DeltaNet& net) {
+    fit(net.input);
+    wide = std::max(wide, net.copied_columns() + model_.outputs(net.input));
+  }
 
   void fit(const LatentAttention& attention) {
     const AttentionShape& shape = attention.shape;

@@ -29,7 +29,7 @@ ExpertsPlan plan_experts(const Builder& builder) {
   const size_t size = experts.count / routing.groups;
   if (experts.count % routing.groups != 0 || size < routing.ranked_by ||
       size * routing.kept_groups < routing.chosen || routing.kept_groups > routing.groups) {
-    fail("config.json gives n_group and topk_group that do not suit its ", experts.count, " experts");
+    fail(config.file(), " gives n_group and topk_group that do not suit its ", experts.count, " experts");
   }
   return experts;
 }

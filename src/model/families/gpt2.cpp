@@ -38,8 +38,8 @@ void describe_gpt2(Builder& builder) {
   const size_t hidden = builder.model.hidden;
   const size_t positions = config.count("n_positions");
   builder.set_context(positions, positions);
-  builder.model.position_embedding =
-      catalogue.matrix(builder.names.root + "wpe.weight", positions, hidden, Catalogue::Role::table);
+  builder.model.position_embedding = catalogue.matrix(builder.names.root + builder.names("wpe") + ".weight",
+                                                      positions, hidden, Catalogue::Role::table);
   AttentionPlan attention(builder);
   if (hidden % attention.shape.heads != 0) config.refuse("n_head", "which does not divide n_embd");
   attention.qkv_bias = attention.output_bias = true;

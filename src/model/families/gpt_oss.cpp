@@ -21,7 +21,7 @@ void describe_gpt_oss(Builder& builder) {
   builder.for_each_layer([&](size_t index) {
     Attention& own =
         add_attention(builder, attention.sliding(builder, config.count("sliding_window", 0), index % 2 == 0));
-    own.sinks = builder.vector(builder.in_layer("self_attn.sinks"), {attention.shape.heads});
+    own.sinks = builder.vector(builder.in_layer(builder.names("self_attn.sinks")), {attention.shape.heads});
     add_experts(builder, experts);
   });
   builder.finish();

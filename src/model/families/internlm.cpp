@@ -31,7 +31,7 @@ void describe(Builder& builder, bool groups_heads) {
 
 void describe_internlm(Builder& builder) { describe(builder, false); }
 
-// Its fused projection keeps each KV head's queries, key and value together.
+// Its fused projection keeps each KV head's queries, key and value together, except in a GGUF.
 void describe_internlm2(Builder& builder) {
   builder.names = {.embedding = "tok_embeddings",
                    .head = "output",
@@ -44,7 +44,7 @@ void describe_internlm2(Builder& builder) {
                    .gate = "w1",
                    .up = "w3",
                    .down = "w2"};
-  describe(builder, true);
+  describe(builder, !builder.is_gguf());
 }
 
 }  // namespace noria

@@ -6,7 +6,8 @@ namespace noria {
 
 AttentionShape attention_shape(const Builder& builder, size_t heads, size_t kv_heads, size_t head_size) {
   if (heads % kv_heads != 0) {
-    fail("config.json gives ", heads, " heads, which is not a multiple of its ", kv_heads, " KV heads");
+    fail(builder.config.file(), " gives ", heads, " heads, which is not a multiple of its ", kv_heads,
+         " KV heads");
   }
   // F16 is finer, but a model trained in BF16 may need BF16's range.
   const Format stored = builder.model.token_embedding.format;
@@ -18,7 +19,8 @@ AttentionPlan::AttentionPlan(const Builder& builder) {
   const size_t heads = builder.width(builder.keys.heads);
   const size_t head_size = builder.width(builder.keys.head_size, builder.model.hidden / heads);
   if (head_size == 0 || head_size > AttentionShape::largest_value) {
-    fail("config.json gives a head size of ", head_size, ", outside 1 to ", AttentionShape::largest_value);
+    fail(builder.config.file(), " gives a head size of ", head_size, ", outside 1 to ",
+         AttentionShape::largest_value);
   }
   shape = attention_shape(builder, heads, builder.width(builder.keys.kv_heads, heads), head_size);
 }
@@ -48,14 +50,14 @@ Attention& add_attention(Builder& builder, const AttentionPlan& plan) {
   const size_t queries = plan.shape.heads * size;
   const size_t keys = plan.shape.kv_heads * size;
   const auto input = [&](const std::string& name, size_t outputs) {
-    return builder.linear(prefix + name, outputs, hidden, plan.qkv_bias);
+    return builder.linear(prefix + names(name), outputs, hidden, plan.qkv_bias);
   };
 
   Attention& attention = builder.layer().mixer.emplace<Attention>();
   attention.shape = plan.shape;
   attention.rope = plan.rope;
   attention.gated = plan.gated;
-  if (names.qkv.empty()) {
+  if (names.qkv.empty() || plan.gated) {
     attention.qkv = {input("q_proj", plan.gated ? 2 * queries : queries), input("k_proj", keys),
                      input("v_proj", keys)};
   } else {
@@ -63,8 +65,8 @@ Attention& add_attention(Builder& builder, const AttentionPlan& plan) {
   }
   if (plan.gated) attention.qkv.front().interleaved = {size, size};
   if (plan.head_norms) {
-    attention.query_norm = builder.norm(prefix + "q_norm", size);
-    attention.key_norm = builder.norm(prefix + "k_norm", size);
+    attention.query_norm = builder.norm(prefix + names("q_norm"), size);
+    attention.key_norm = builder.norm(prefix + names("k_norm"), size);
   }
   builder.layer().mixer_output = {
       builder.linear(prefix + names.attention_output, hidden, queries, plan.output_bias)};

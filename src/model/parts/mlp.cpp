@@ -6,11 +6,12 @@ namespace {
 constexpr size_t most_experts = 4096;
 constexpr size_t most_chosen = 32;
 
-Mlp make_mlp(Builder& builder, const std::string& prefix, size_t inner, bool bias, bool routed = false) {
+Mlp make_mlp(Builder& builder, const std::string& prefix, size_t inner, bool bias, bool routed = false,
+             const std::string& suffix = "") {
   const Names& names = builder.names;
   const size_t hidden = builder.model.hidden;
   const auto linear = [&](const std::string& name, size_t outputs, size_t inputs) {
-    return builder.linear(prefix + name, outputs, inputs, bias, Catalogue::Role::ordinary, routed);
+    return builder.linear(prefix + name + suffix, outputs, inputs, bias, Catalogue::Role::ordinary, routed);
   };
   const bool fused = !names.gate_up.empty();
   Mlp mlp{{fused ? linear(names.gate_up, 2 * inner, hidden) : linear(names.gate, inner, hidden)}, {}};
@@ -19,35 +20,44 @@ Mlp make_mlp(Builder& builder, const std::string& prefix, size_t inner, bool bia
   return mlp;
 }
 
+// One matrix of every expert.
+struct Stack {
+  std::string name;
+  size_t outputs = 0;
+  size_t inputs = 0;
+  std::vector<Weight> matrices{};
+  Weight biases{};
+};
+
 std::vector<Mlp> stacked_experts(Builder& builder, const std::string& prefix, const ExpertsPlan& plan) {
   Catalogue& catalogue = builder.catalogue;
   const size_t hidden = builder.model.hidden;
-  const std::array<std::string, 2> names{prefix + "gate_up_proj", prefix + "down_proj"};
-  const std::array<size_t, 2> outputs{2 * plan.inner, hidden};
-  const std::array<size_t, 2> inputs{hidden, plan.inner};
-  // The two are never both square, so their shapes tell the layout.
+  const auto tensor = [&](const std::string& name) { return prefix + builder.names("experts." + name); };
+  const bool fused = !builder.is_gguf() || catalogue.has(tensor("gate_up_proj"));
+  std::vector<Stack> stacks{{"gate_up_proj", 2 * plan.inner, hidden}};
+  if (!fused) stacks = {{"gate_proj", plan.inner, hidden}, {"up_proj", plan.inner, hidden}};
+  stacks.push_back({"down_proj", hidden, plan.inner});
+  // The two are never both square, so their shapes tell the layout. A GGUF has only one.
   Layout layout = Layout::output_major;
-  for (size_t i = 0; i < 2; ++i) {
-    const StoredTensor* stored = catalogue.stock.find(names[i]);
-    if (stored != nullptr && inputs[i] != outputs[i] &&
-        stored->shape == Shape{plan.count, inputs[i], outputs[i]})
+  for (const Stack& stack : stacks) {
+    const StoredTensor* stored = catalogue.stock.find(tensor(stack.name));
+    if (stored != nullptr && !builder.is_gguf() && stack.inputs != stack.outputs &&
+        stored->shape == Shape{plan.count, stack.inputs, stack.outputs})
       layout = Layout::input_major;
   }
-  std::array<std::vector<Weight>, 2> matrices;
-  std::array<Weight, 2> biases;
-  for (size_t i = 0; i < 2; ++i) {
-    matrices[i] = catalogue.stack(names[i], plan.count, outputs[i], inputs[i], layout);
-    if (plan.biases) biases[i] = catalogue.rows(names[i] + "_bias", plan.count, outputs[i]);
+  for (Stack& stack : stacks) {
+    stack.matrices = catalogue.stack(tensor(stack.name), plan.count, stack.outputs, stack.inputs, layout);
+    if (plan.biases) stack.biases = catalogue.rows(tensor(stack.name + "_bias"), plan.count, stack.outputs);
   }
-  std::vector<Mlp> experts;
+  std::vector<Mlp> experts(plan.count);
   for (size_t expert = 0; expert < plan.count; ++expert) {
-    const auto linear = [&](size_t i) {
-      Linear result = builder.add_matrix(std::move(matrices[i][expert]), true);
-      if (plan.biases) result.bias = builder.add_vector({outputs[i], biases[i].row_range(expert, 1)});
-      if (plan.interleaved && i == 0) result.interleaved = {1, 1};
-      return result;
-    };
-    experts.push_back({{linear(0)}, {linear(1)}});
+    for (Stack& stack : stacks) {
+      Linear linear = builder.add_matrix(std::move(stack.matrices[expert]), true);
+      if (plan.biases) linear.bias = builder.add_vector({stack.outputs, stack.biases.row_range(expert, 1)});
+      (&stack == &stacks.back() ? experts[expert].output : experts[expert].input)
+          .push_back(std::move(linear));
+    }
+    if (plan.interleaved && !builder.is_gguf()) experts[expert].input.front().interleaved = {1, 1};
   }
   return experts;
 }
@@ -78,16 +88,17 @@ void add_experts(Builder& builder, const ExpertsPlan& plan) {
       {}};
   if (plan.gates_shared)
     experts.router.push_back(
-        builder.linear(prefix + "shared_expert_gate", 1, hidden, false, Catalogue::Role::precise));
+        builder.linear(prefix + names("shared_expert_gate"), 1, hidden, false, Catalogue::Role::precise));
   if (plan.choice_bias) {
-    experts.choice_bias = builder.vector(prefix + names.router + ".e_score_correction_bias", {plan.count});
+    experts.choice_bias = builder.vector(prefix + names("gate.e_score_correction_bias"), {plan.count});
     builder.model.vectors.back().on_host = true;
   }
   if (plan.shared_inner > 0)
-    builder.layer().mlp = make_mlp(builder, prefix + names.shared, plan.shared_inner, false);
+    builder.layer().mlp =
+        make_mlp(builder, prefix + names.shared, plan.shared_inner, false, false, names.shared_suffix);
 
-  if (plan.interleaved || builder.catalogue.has(prefix + "experts.gate_up_proj")) {
-    experts.routed = stacked_experts(builder, prefix + "experts.", plan);
+  if (plan.interleaved || builder.is_gguf() || builder.catalogue.has(prefix + "experts.gate_up_proj")) {
+    experts.routed = stacked_experts(builder, prefix, plan);
   } else {
     for (size_t expert = 0; expert < plan.count; ++expert)
       experts.routed.push_back(
