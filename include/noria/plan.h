@@ -94,7 +94,7 @@ Plan make_plan(const std::filesystem::path& folder, const Options& options = {})
 size_t vocabulary_size(const std::filesystem::path& folder, const std::string& family = "");
 
 // The files that hold a folder's weights, as its index names them, whether or not they exist.
-// For a GGUF, the absolute paths of its parts that are whole.
+// For a GGUF file, the absolute paths of its parts that are whole.
 std::vector<std::string> weight_files(const std::filesystem::path& folder);
 
 }  // namespace noria

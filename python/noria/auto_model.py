@@ -8,6 +8,7 @@ from typing import Any
 
 from noria._core import NoriaError
 from noria.files import read_json
+from noria.gguf_file import GgufFile
 from noria.llm import LLM
 from noria.settings import GenerationOptions
 
@@ -36,8 +37,10 @@ def _like(original: Any, rows: list[list[int]]) -> Any:
 class AutoModel:
     def __init__(self, llm: LLM) -> None:
         self.llm = llm
-        self._settings = read_json(llm.folder / "generation_config.json") or read_json(
-            llm.folder / "config.json"
+        self._settings = (
+            GgufFile(llm.folder).generation()
+            if llm.folder.is_file()
+            else read_json(llm.folder / "generation_config.json") or read_json(llm.folder / "config.json")
         )
 
     @classmethod
@@ -56,7 +59,10 @@ class AutoModel:
             from transformers import AutoTokenizer
         except ImportError:
             raise NoriaError("AutoModel.tokenizer needs transformers: pip install transformers") from None
-        return AutoTokenizer.from_pretrained(self.llm.folder, trust_remote_code=False)
+        path = self.llm.folder
+        if path.is_file():
+            return AutoTokenizer.from_pretrained(path.parent, gguf_file=path.name, trust_remote_code=False)
+        return AutoTokenizer.from_pretrained(path, trust_remote_code=False)
 
     def generate(
         self,

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from noria._core import NoriaError, format_size
+from noria.gguf_file import GgufFile
 from noria.sizes import MiB
 
 LARGEST_TEXT_FILE = 32 * MiB
@@ -12,11 +13,14 @@ LARGEST_TEXT_FILE = 32 * MiB
 # The first of these that a checkpoint has is the only one read.
 VOCABULARY_FILES = ("tokenizer.json", "tokenizer.model", "qwen.tiktoken", "tiktoken.model")
 NO_VOCABULARY = (
-    "has no tokenizer.json, SentencePiece file or tiktoken file, so it can be given only token ids"
+    "has no tokenizer.json, SentencePiece file, tiktoken file or GGUF vocabulary, "
+    "so it can be given only token ids"
 )
 
 
 def vocabulary_file(folder: Path) -> Path | None:
+    if folder.is_file():
+        return folder if GgufFile(folder).has_vocabulary() else None
     return next((folder / name for name in VOCABULARY_FILES if (folder / name).exists()), None)
 
 

@@ -38,6 +38,10 @@ SPARE_DISK = 256 * MiB
 UNREACHABLE = (httpx2.TransportError, errors.OfflineModeIsEnabled, errors.LocalEntryNotFoundError)
 
 
+class NoCheckpointError(NoriaError):
+    """The repository is there, but lacks a config.json or weights to go with it."""
+
+
 class _NoBar(tqdm):
     def __init__(self, *args: object, **options: object) -> None:
         super().__init__(*args, **{**options, "disable": True})  # type: ignore[no-untyped-call]
@@ -117,7 +121,9 @@ class HubModel:
                 return [single]
             if self._fetch_if_there(f"{single}.index.json"):
                 return _core.weight_files(self._folder)
-        raise NoriaError(f"{self._repo} has no weights in the safetensors format or in PyTorch's .bin format")
+        raise NoCheckpointError(
+            f"{self._repo} has no weights in the safetensors format or in PyTorch's .bin format"
+        )
 
     def _look_up_weights(self, name: str) -> RemoteFile:
         file = self._look_up(name)
@@ -172,7 +178,7 @@ class HubModel:
                 f"{repo} is gated: accept its terms at https://huggingface.co/{repo}, then {log_in}"
             ) from None
         except errors.RemoteEntryNotFoundError:
-            raise NoriaError(
+            raise NoCheckpointError(
                 f"{repo} has no config.json, so it is not a checkpoint that Noria reads"
             ) from None
         except errors.HfHubHTTPError as error:

@@ -44,8 +44,8 @@ def _as_list(values: Any) -> Any:
 class LLM:
     """A model, run inside a memory budget. Any thread may call it.
 
-    `model` is a folder or a hub id. `memory`, such as "8G", bounds what Noria adds to the process. Other
-    keywords are the defaults of `generate`, `stream` and `chat`.
+    `model` is a folder, a GGUF file or a hub id. `memory`, such as "8G", bounds what Noria adds to the
+    process. Other keywords are the defaults of `generate`, `stream` and `chat`.
     """
 
     def __init__(

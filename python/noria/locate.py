@@ -1,13 +1,13 @@
-"""Finds the folder that a model's name stands for."""
+"""Finds the folder or GGUF file that a model's name stands for."""
 
 import os
 import re
 from pathlib import Path
 
-from noria._core import NoriaError
+from noria._core import NoriaError, find_gguf
 from noria.settings import EngineSettings
 
-HUB_ID = re.compile(r"(\w[\w.-]*/)?\w[\w.-]*", re.ASCII)
+HUB_ID = re.compile(r"(\w[\w.-]*/)?\w[\w.-]*(:\w[\w./+-]*)?", re.ASCII)
 
 
 def locate(
@@ -19,20 +19,23 @@ def locate(
     ask: bool = False,
     for_text: bool = False,
 ) -> Path:
-    """Returns a local folder, fetching a hub model if need be: all of it, or without `weights` its config.
+    """Returns a folder or a GGUF file, fetching a hub model if need be: without `weights`, just its config.
 
     With `ask`, a large download waits for the user's consent on a terminal. With `for_text`, a model
     without a tokenizer is refused before it.
     """
     path = Path(os.path.expanduser(model))  # noqa: PTH111 (Path raises for an unknown user)
-    if path.is_dir():
-        return path
     if path.exists():
-        raise NoriaError(f"{path} is a file; give the folder that holds config.json and the weights")
-    if not isinstance(model, str) or not HUB_ID.fullmatch(model):
-        raise NoriaError(f"there is no folder {path}")
+        return find_gguf(path) or path
+    if not isinstance(model, str) or not HUB_ID.fullmatch(model) or model.partition(":")[0].endswith(".gguf"):
+        raise NoriaError(f"there is no folder or file {path}")
 
-    from noria.hub import HubModel
+    from noria.hub import HubModel, NoCheckpointError
+    from noria.hub_gguf import HubGguf
 
-    hub_model = HubModel(model, token)
-    return hub_model.fetch_all(settings, ask, for_text) if weights else hub_model.fetch_config()
+    repo, _, quantisation = model.partition(":")
+    try:
+        hub_model = HubGguf(repo, quantisation, token) if quantisation else HubModel(repo, token)
+        return hub_model.fetch_all(settings, ask, for_text) if weights else hub_model.fetch_config()
+    except NoCheckpointError as error:
+        raise NoriaError(HubGguf(repo, "", token).advice() or str(error)) from None

@@ -67,6 +67,7 @@ def measure_disk(folder: Path, seconds: float) -> float:
     """Reads the folder's weights. Without any, reads a scratch file there, or in the temporary folder."""
     if paths := weight_paths(folder):
         return _read_speed(paths, seconds)
+    folder = folder if folder.is_dir() else folder.parent
     with tempfile.NamedTemporaryFile(dir=folder if os.access(folder, os.W_OK) else None) as probe:
         noise = os.urandom(MiB)
         for _ in range(PROBE_FILE_BYTES // MiB):

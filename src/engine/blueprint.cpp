@@ -209,7 +209,8 @@ size_t vocabulary_size(const std::filesystem::path& folder, const std::string& d
 }
 
 std::vector<std::string> weight_files(const std::filesystem::path& folder) {
-  const auto gguf = GgufCheckpoint::open(folder, false);
+  const auto gguf =
+      std::filesystem::is_regular_file(folder) ? GgufCheckpoint::open(folder, false) : std::nullopt;
   return gguf ? gguf->whole_files : tensor_files(folder);
 }
 

@@ -1,6 +1,7 @@
 """A stand-in for the hub, on loopback, that serves one folder as `org/model`."""
 
 import hashlib
+import json
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
@@ -31,10 +32,19 @@ class Handler(BaseHTTPRequestHandler):
             self.send_header(name.replace("_", "-"), str(value))
         self.end_headers()
 
+    def list_files(self):
+        folder = self.server.folder
+        files = [{"rfilename": str(path.relative_to(folder))} for path in folder.rglob("*") if path.is_file()]
+        body = json.dumps({"id": "org/model", "sha": COMMIT, "siblings": files}).encode()
+        self.reply(200, Content_Length=len(body))
+        self.wfile.write(body)
+
     def do_HEAD(self):
         hub = self.server
-        name = self.path.split("/")[-1]
+        name = self.path.split("/", 5)[-1]
         hub.requests.append((self.command, name))
+        if self.path.split("?")[0] == "/api/models/org/model" and not hub.refusal:
+            return self.list_files()
         if hub.refusal or not self.path.startswith("/org/model/resolve/"):
             status, code = hub.refusal or (404, "RepoNotFound")
             return self.reply(status, X_Error_Code=code, Content_Length=0)
@@ -42,9 +52,10 @@ class Handler(BaseHTTPRequestHandler):
             return self.reply(404, X_Error_Code="EntryNotFound", X_Repo_Commit=COMMIT, Content_Length=0)
 
         data = (hub.folder / name).read_bytes()
-        is_shard = name.endswith((".safetensors", ".bin"))
+        is_shard = name.endswith((".safetensors", ".bin", ".gguf"))
         ranged = "Range" in self.headers and hub.honours_ranges
-        body = data[int(self.headers["Range"][6:].split("-")[0]) :] if ranged else data
+        first, last = self.headers["Range"][6:].split("-") if ranged else (0, "")
+        body = data[int(first) : int(last or len(data)) + 1]
         size = (is_shard and hub.claimed_size) or len(body)
         checksum = hashlib.sha256(data).hexdigest()
         self.reply(206 if ranged else 200, ETag=f'"{checksum}"', X_Repo_Commit=COMMIT, Content_Length=size)

@@ -9,7 +9,7 @@ from noria.llm import LLM
 from noria.settings import EngineSettings
 from noria.status import PassStatus
 
-MODEL_HELP = "A hub id, or a folder with config.json and safetensors or PyTorch .bin files."
+MODEL_HELP = "A hub id (org/repo:Q4_K_M for GGUF), a GGUF file, or a folder with config.json and weights."
 
 Model = Annotated[str, Argument(metavar="MODEL", help=MODEL_HELP)]
 Memory = Annotated[

@@ -22,7 +22,7 @@ def plan(
     family: options.Family = None,
     as_json: options.Json = False,
 ) -> None:
-    """Show what goes where, and the speed to expect. Needs only the model's config.json."""
+    """Show what goes where, and the speed to expect. Needs only config.json, or a GGUF's header."""
     settings = EngineSettings(memory, threads, context, device=device, vram=vram, family=family)
     folder = locate(model, settings, weights=False)
     layout = settings.plan(folder, assume_card=True)

@@ -13,7 +13,7 @@ from noria.tokenizer.families import AS_WRITTEN_TYPES, Family
 WITHOUT_SPACE = b"\x1a\x02\x18\x00"
 
 
-def _load(path: Path, data: bytes) -> SentencePieceProcessor:
+def load_model(path: Path, data: bytes) -> SentencePieceProcessor:
     SetMinLogLevel(2)  # Errors only: InternLM's files draw a harmless warning about a null piece.
     model = SentencePieceProcessor()
     try:
@@ -27,7 +27,7 @@ def _load(path: Path, data: bytes) -> SentencePieceProcessor:
 class SentencePieceFile:
     def __init__(self, path: Path, config: TokenizerConfig, family: Family) -> None:
         data = read_bytes(path)
-        model = _load(path, data)
+        model = load_model(path, data)
         self.size = model.get_piece_size()
         self.controls = {
             token: model.id_to_piece(token)
@@ -42,7 +42,7 @@ class SentencePieceFile:
         self._spaces_all = self._doubles_space = True
         if self.adds_space and family.places_space:
             as_written = config.model_type in AS_WRITTEN_TYPES
-            self._unspaced = _load(path, data + WITHOUT_SPACE)
+            self._unspaced = load_model(path, data + WITHOUT_SPACE)
             self._spaces_all = bool(config.settings.get("legacy", as_written))
             self._doubles_space = as_written and self._spaces_all
             if config.settings.get("add_prefix_space") is False and not as_written:

@@ -7,10 +7,12 @@ from noria._core import NoriaError
 from noria.answer_text import CHANNEL_MARKS, ChannelDetokenizer, Detokenizer
 from noria.chat_template import ChatTemplate
 from noria.files import NO_VOCABULARY, vocabulary_file
+from noria.gguf_file import GgufFile
 from noria.tokenizer.bare_vocabulary import BareVocabulary
 from noria.tokenizer.chat_formats import ChatFormat, Parts
 from noria.tokenizer.config import TokenizerConfig
 from noria.tokenizer.families import Family, find_family
+from noria.tokenizer.gguf_vocabulary import GgufVocabulary
 from noria.tokenizer.vocabulary import Vocabulary
 
 # Tokenising takes a few hundred bytes for each byte of text, so long texts are first counted in pieces.
@@ -40,14 +42,29 @@ class Tokenizer:
         path = vocabulary_file(folder)
         if path is None:
             raise NoriaError(f"{folder} {NO_VOCABULARY}")
+        self._vocabulary: Vocabulary
+        self.end_tokens: list[int]
+        self.template: ChatTemplate | ChatFormat | None
+        if folder.is_file():
+            self._read_gguf(GgufFile(folder))
+        else:
+            self._read_folder(folder, path)
+        self._channel_marks = self.unwritten_tokens(CHANNEL_MARKS)
+
+    def _read_gguf(self, file: GgufFile) -> None:
+        self._vocabulary = GgufVocabulary(file)
+        self.end_tokens = file.generation()["eos_token_id"]
+        source = file.get("tokenizer.chat_template", "")
+        self.template = ChatTemplate(source, file.path, self._vocabulary.roles) if source else None
+
+    def _read_folder(self, folder: Path, path: Path) -> None:
         config = TokenizerConfig(folder)
         family = find_family(path, config)
         self._vocabulary = vocabulary = _read_vocabulary(path, config, family)
         self.end_tokens = self._token_ids([vocabulary.roles.get("eos_token", ""), *family.ends])
-        self.template: ChatTemplate | ChatFormat | None = ChatTemplate.find(folder, vocabulary.roles)
+        self.template = ChatTemplate.find(folder, vocabulary.roles)
         if self.template is None and family.chat:
             self.template = family.chat(config, vocabulary)
-        self._channel_marks = self.unwritten_tokens(CHANNEL_MARKS)
 
     def _token_ids(self, names: Sequence[str]) -> list[int]:
         tokens = (self._vocabulary.token_id(name) for name in names if name and name.isprintable())

@@ -24,6 +24,9 @@ std::set<size_t> end_tokens(const GgufHeader& header, const Config& settings) {
     const double token = settings.number(concat("tokenizer.ggml.", role, "_token_id"), -1);
     if (token >= 0 && token < Config::largest_count) tokens.insert(static_cast<size_t>(token));
   }
+  // SentencePiece's usual one.
+  if (!settings.has("tokenizer.ggml.eos_token_id") && settings.text("tokenizer.ggml.model", "") == "llama")
+    tokens.insert(2);
   // In gpt-oss this ends a message, and the answer goes on with another.
   if (found.contains("<|end|>") && found.contains("<|return|>")) tokens.erase(found["<|end|>"]);
   return tokens;

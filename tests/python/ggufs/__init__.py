@@ -1,0 +1,1 @@
+"""Tiny GGUF files, written with the gguf package."""
