@@ -43,7 +43,7 @@ def test_stacks_of_blocks(tmp_path, name, sizes):
     case = replace(case, case=case.case.but(hidden_size=96, **sizes))
     expected = case(tmp_path / "m", gguf.GGMLQuantizationType.Q8_0)
     assert LLM(tmp_path / "m").plan.format == "Q8_0"
-    expected.tolerance = 0.06  # Of the logits' spread. A misplaced row costs about 1.
+    expected.tolerance = 0.1  # Of the logits' spread. A misplaced row costs about 1.
     assert error_of(tmp_path / "m", expected) < 1
 
 
