@@ -2,6 +2,7 @@
 
 #include <cmath>
 #include <cstring>
+#include <utility>
 
 #include "checkpoint/gguf/types.h"
 #include "formats/format.h"
@@ -21,7 +22,7 @@ Json json_of(Number value) {
   if constexpr (std::is_floating_point_v<Number>) {
     return std::isfinite(value) ? Json(value) : Json(concat(value));
   } else {
-    return value > 0 || value == 0 ? Json(static_cast<uint64_t>(value)) : Json(static_cast<int64_t>(value));
+    return std::cmp_less(value, 0) ? Json(value) : Json(static_cast<uint64_t>(value));
   }
 }
 

@@ -26,7 +26,7 @@ Json Translation::by_layer(const std::string& key, const Json& yes, const Json& 
     settings_.refuse(prefix_ + key, concat("not a list of ", layers));
   Json list = Json::array();
   for (size_t layer = 0; layer < layers; ++layer)
-    list.push_back(flags[layer] == false || flags[layer] == 0 ? no : yes);
+    list.push_back(flags[layer] == (flags[layer].is_boolean() ? Json(false) : Json(0)) ? no : yes);
   return list;
 }
 

@@ -89,6 +89,11 @@ GGUF_CASES = {
     "qwen3next": GgufCase("qwen3next", short("qwen3_next").but(**DELTA)),
     "qwen3next-fused": GgufCase("qwen3next", short("qwen3_next").but(**DELTA), fused=True),
     "qwen35": GgufCase("qwen35", CASES["qwen3_5"].but(**DELTA)),
+    "qwen35-listed": GgufCase(
+        "qwen35",
+        short("qwen3_5").but(**DELTA, layer_types=["linear_attention", "full_attention"] * 2),
+        settings={"attention.recurrent_layers": [True, False] * 2},
+    ),
     "qwen35-fused": GgufCase("qwen35", short("qwen3_5").but(**DELTA, linear_num_value_heads=4), fused=True),
     "qwen35moe": GgufCase("qwen35moe", short("qwen3_5_moe").but(**DELTA)),
     "phi2": GgufCase("phi2", CASES["phi"]),
