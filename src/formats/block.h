@@ -67,7 +67,7 @@ struct Run {
 
   NORIA_SHARED void look_up(CodeTable table) {
     NORIA_UNROLL
-    for (size_t i = 0; i < words; ++i) codes[i] = Block::look_up(table, codes[i]);
+    for (Words& word : codes) word = Block::look_up(table, word);
   }
 
   NORIA_SHARED void scale_around(size_t group, Floats scale, float zero) {

@@ -22,7 +22,7 @@ DOWN = "model.layers.1.mlp.down_proj."
 
 # Each matrix of the MLP is over 2 MiB, and the cuts fall within groups and within NF4's nested blocks.
 large = replace(llama32, length=9).but(
-    hidden_size=1120, intermediate_size=4000, num_attention_heads=10, num_hidden_layers=1
+    hidden_size=1120, intermediate_size=4000, num_attention_heads=10, head_dim=32, num_hidden_layers=1
 )
 
 

@@ -137,9 +137,8 @@ class Case:
         if not (self.quantiser and self.quantiser.rounds_inputs):
             return Expected(model, tokens, self.options, narrow_type(dtype))
         # Whatever the other tensors are, Noria may round what meets a quantised weight to BF16 or to 8 bits.
-        # That alone comes to nine tenths of the error of a whole run in BF16, which leaves too little room.
         expected = Expected(model, tokens, self.options, torch.bfloat16)
-        expected.tolerance *= 1.5
+        expected.tolerance *= self.quantiser.allowance
         return expected
 
 

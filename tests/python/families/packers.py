@@ -19,6 +19,8 @@ from families.quantisers import PROJECTIONS, replace_weights
 
 class Packer:
     rounds_inputs = False
+    # Rounding to bytes errs three times as much as to BF16, and here it meets every projection.
+    allowance = 2
 
     def __call__(self, tensors):
         return replace_weights(tensors, self.targets, self.pack)

@@ -68,7 +68,8 @@ PACKED = {
     "gptq-llama-8-bits-own-file": stored_as(Gptq(8, 64), llama32, settings_in="quantize_config.json"),
     "gptq-qwen3_next-v2": stored_as(Gptq(v2=True), next32),
     "gptq-llama-dynamic": stored_as(Gptq(group_size=128, dynamic=DYNAMIC), llama32),
-    "gptq-deepseek_v3-order": stored_as(Gptq(desc_act=True), deepseek32),
+    "gptq-deepseek_v3-order": stored_as(Gptq(group_size=16, desc_act=True), deepseek32),
+    "gptq-deepseek_v3": stored_as(Gptq(), deepseek32),
     "awq-qwen2": stored_as(Awq(), qwen32, shards=2),
     "awq-phi3-own-file": stored_as(Awq(old_keys=True), phi32, settings_in="quant_config.json"),
     "awq-mixtral": stored_as(Awq(targets=r"(_proj|w\d)\.weight"), mixtral.but(**RUNS, num_local_experts=4)),
@@ -80,7 +81,7 @@ PACKED = {
     "packed-qwen2": stored_as(PackQuantized(scale_type=torch.float16), qwen32, shards=2),
     "packed-phi3-8-bits-channel": stored_as(packed(8, None, symmetric=False), phi32),
     "packed-llama-order": stored_as(packed(actorder="group"), llama32),
-    "packed-qwen3_moe-order-zeros": stored_as(packed(symmetric=False, actorder="group"), moe32),
+    "packed-qwen3_moe-order-zeros": stored_as(packed(symmetric=False, actorder="group"), moe32.but(moe_intermediate_size=64)),
     "packed-llama-schemes": stored_as(PackQuantized(SCHEMES), llama32),
     # Its heads do not start where words of zero points do.
     "packed-deepseek_v3-zeros": stored_as(

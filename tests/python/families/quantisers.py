@@ -10,6 +10,9 @@ from dataclasses import dataclass
 import torch
 from transformers.integrations.mxfp4 import convert_moe_packed_tensors
 
+# Rounding these formats' inputs alone comes to nine tenths of the error of a whole run in BF16.
+ALLOWANCE = 1.5
+
 PROJECTIONS = r"layers\..*(_proj|_proj_with_mqa|in_proj_qkvz)\.weight$"
 
 
@@ -27,6 +30,7 @@ def replace_weights(tensors, targets, pack):
 @dataclass(frozen=True)
 class Fp8:
     rounds_inputs = True
+    allowance = ALLOWANCE
 
     config: dict
     scale_name: str
@@ -108,6 +112,7 @@ class Mxfp4:
     """Draws codes and scales at random, which covers all 16 codes in both halves of a byte."""
 
     rounds_inputs = True
+    allowance = ALLOWANCE
 
     @property
     def config(self):
