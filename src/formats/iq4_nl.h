@@ -1,5 +1,7 @@
 #pragma once
 
+#include <utility>
+
 #include "formats/encoding.h"
 
 namespace noria {
@@ -27,46 +29,66 @@ struct Iq4Nl {
 
   // Tries scales that put the extreme value near either end of the levels, and keeps the least squared error.
   static void encode_block(const float* values, std::byte* block) {
-    const float inverse = inverse_or_zero(extreme_of(values));
-    std::array<uint8_t, run_values> chosen{};
+    const float extreme = extreme_of(values);
+    const float to_shares = whole * inverse_or_zero(extreme);
+    std::array<int16_t, run_values> shares{};
+    for (size_t i = 0; i < run_values; ++i)
+      shares[i] = static_cast<int16_t>(nearest_integer(values[i] * to_shares));
+
     float best_scale = 0;
     float best_gain = 0;
-    for (const float end :
-         {-139.0F, -133.0F, -127.0F, -121.0F, -115.0F, -104.0F, 125.0F, 119.0F, 113.0F, 107.0F}) {
-      choose(values, end * inverse, chosen);
-      std::array<float, 4> products{};
-      int squares = 0;
-      for (size_t i = 0; i < run_values; ++i) {
-        products[i % 4] += values[i] * static_cast<float>(levels[chosen[i]]);
-        squares += levels[chosen[i]] * levels[chosen[i]];
-      }
-      const float product = (products[0] + products[1]) + (products[2] + products[3]);
-      const float scale = product / static_cast<float>(squares);
-      if (scale * product <= best_gain) continue;
-      best_gain = scale * product;
-      best_scale = scale;
+    for (const int end : {-139, -133, -127, -121, -115, -104, 125, 119, 113, 107}) {
+      const auto [product, squares] = fit(shares, end);
+      const float scale = static_cast<float>(product) / static_cast<float>(squares);
+      const float gain = scale * static_cast<float>(product);
+      best_scale = gain > best_gain ? scale : best_scale;
+      best_gain = std::max(gain, best_gain);
     }
-    const uint16_t half = F16::encode(best_scale);
-    memcpy(block, &half, sizeof half);
-    choose(values, inverse_or_zero(F16::decode(block)), chosen);
-    for (size_t i = 0; i < run_values / 2; ++i)
-      block[2 + i] = static_cast<std::byte>(chosen[i] | chosen[i + run_values / 2] << 4);
+
+    const float inverse = store_scale(best_scale * (extreme / whole), block);
+    std::array<int16_t, run_values> halves{};
+    for (size_t i = 0; i < run_values; ++i)
+      halves[i] = static_cast<int16_t>(nearest_integer(values[i] * (2 * inverse) - 0.5F));
+    std::array<uint8_t, run_values> codes{};
+    for (size_t i = 0; i < run_values; ++i) codes[i] = nearest_code(halves[i], Gaps());
+    store_nibbles(codes, block + 2);
   }
 
  private:
-  // The nearest level to each value times `inverse`. The midpoints between levels are multiples of a half.
-  static void choose(const float* values, float inverse, std::array<uint8_t, run_values>& chosen) {
-    static constexpr auto nearest = [] {
-      std::array<uint8_t, 512> table{};
-      for (int halves = 0; halves < 512; ++halves) {
-        for (size_t i = 1; i < levels.size(); ++i)
-          table[halves] += halves - 256 >= levels[i - 1] + levels[i] ? 1 : 0;
-      }
-      return table;
-    }();
-    std::array<int, run_values> places{};
-    for (size_t i = 0; i < run_values; ++i) places[i] = static_cast<int>(values[i] * (2 * inverse) + 256);
-    for (size_t i = 0; i < run_values; ++i) chosen[i] = nearest[std::clamp(places[i], 0, 511)];
+  using Gaps = std::make_index_sequence<levels.size() - 1>;
+
+  // The search takes each value as a share of the extreme one, which counts as this.
+  static constexpr int whole = 1 << 14;
+
+  // These count the midpoints between levels that lie below a value. A table would not vectorise.
+  template <size_t... Gap>
+  static uint8_t nearest_code(int16_t halves, std::index_sequence<Gap...> /*gaps*/) {
+    return static_cast<uint8_t>((int{halves >= levels[Gap] + levels[Gap + 1]} + ...));
+  }
+
+  template <size_t... Gap>
+  static int8_t nearest_level(int8_t floor, std::index_sequence<Gap...> /*gaps*/) {
+    return static_cast<int8_t>(
+        (levels[0] + ... +
+         (-int{floor >= (levels[Gap] + levels[Gap + 1]) >> 1} & (levels[Gap + 1] - levels[Gap]))));
+  }
+
+  // Rounds to levels with the extreme value at `end`. Returns the sums of share * level and level * level.
+  static std::array<int, 2> fit(const std::array<int16_t, run_values>& shares, int end) {
+    const auto factor = static_cast<int16_t>(end * (65536 / whole));
+    std::array<int8_t, run_values> chosen{};
+    for (size_t i = 0; i < run_values; ++i) {
+      const auto floor = static_cast<int16_t>(shares[i] * factor >> 16);
+      chosen[i] = static_cast<int8_t>(std::min<int16_t>(std::max<int16_t>(floor, -128), 127));
+    }
+    for (int8_t& place : chosen) place = nearest_level(place, Gaps());
+    int product = 0;
+    int squares = 0;
+    for (size_t i = 0; i < run_values; ++i) {
+      product += shares[i] * chosen[i];
+      squares += chosen[i] * chosen[i];
+    }
+    return {product, squares};
   }
 };
 

@@ -21,14 +21,11 @@ struct Q8_0 {
   }
 
   static void encode_block(const float* values, std::byte* block) {
-    const uint16_t half = F16::encode(std::abs(extreme_of(values)) / 127);
-    memcpy(block, &half, sizeof half);
-    const float inverse = inverse_or_zero(F16::decode(block));
-    for (size_t i = 0; i < run_values; ++i) {
-      constexpr float rounder = 0x1.8p23F;  // Adding this leaves the nearest integer in the low bits.
-      block[2 + i] = static_cast<std::byte>(
-          same_bits<uint32_t>(std::clamp(values[i] * inverse, -127.0F, 127.0F) + rounder));
-    }
+    const float inverse = store_scale(std::abs(extreme_of(values)) / 127, block);
+    std::array<int8_t, run_values> codes{};
+    for (size_t i = 0; i < run_values; ++i)
+      codes[i] = static_cast<int8_t>(std::clamp(nearest_integer(values[i] * inverse), -127, 127));
+    memcpy(block + 2, codes.data(), codes.size());
   }
 };
 
