@@ -16,6 +16,9 @@ namespace nb = nanobind;
 using namespace nb::literals;
 
 namespace noria {
+
+void bind_compress(nb::module_& module);
+
 namespace {
 
 using WithoutGil = nb::call_guard<nb::gil_scoped_release>;
@@ -204,6 +207,7 @@ NB_MODULE(_core, module) {
   nb::set_leak_warnings(false);
   noria::bind_error(module);
   noria::bind_plan(module);
+  noria::bind_compress(module);
   noria::bind_results(module);
   noria::bind_engine(module);
   noria::bind_machine(module);

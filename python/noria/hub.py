@@ -68,6 +68,18 @@ class HubModel:
 
     def fetch_all(self, settings: EngineSettings, ask: bool, for_text: bool) -> Path:
         settings.plan(self._folder)  # Refuses what Noria cannot run before anything more is fetched.
+        names = self.fetch_all_but_weights(for_text)
+        with self._explaining_errors():
+            missing = [self._look_up_weights(name) for name in names if not (self._folder / name).exists()]
+            if missing:
+                self._announce(missing, settings.plan(self._folder), ask)
+                download(missing, self._token)
+            for file in missing:
+                self._link(file.name)
+        return self._folder
+
+    def fetch_all_but_weights(self, for_text: bool) -> list[str]:
+        """Returns the names of the files that hold the weights."""
         with self._explaining_errors():
             try:
                 for name in SIDE_FILES:
@@ -81,14 +93,7 @@ class HubModel:
                 find_family(vocabulary, TokenizerConfig(self._folder))  # Refuses an unknown tokenizer.
             elif for_text:
                 raise NoriaError(f"{self._repo} {NO_VOCABULARY}")
-            names = self._choose_weights()
-            missing = [self._look_up_weights(name) for name in names if not (self._folder / name).exists()]
-            if missing:
-                self._announce(missing, settings.plan(self._folder), ask)
-                download(missing, self._token)
-            for file in missing:
-                self._link(file.name)
-        return self._folder
+            return self._choose_weights()
 
     def _fetch_vocabulary(self) -> None:
         name = next((name for name in VOCABULARY_FILES if self._fetch_if_there(name)), None)

@@ -11,9 +11,9 @@ from noria import _core
 from noria._core import NoriaError
 from noria.answer_text import StopFilter
 from noria.completion import Completion, Stream
+from noria.compression import prepare
 from noria.driver import Driver, ProgressListener, Submission
 from noria.files import NO_VOCABULARY, vocabulary_file
-from noria.locate import locate
 from noria.settings import EngineSettings, GenerationOptions, merge_options, sampling_of, whole_number
 from noria.sizes import MiB
 from noria.status import terminal_status, warn_of_slowness
@@ -45,7 +45,8 @@ class LLM:
     """A model, run inside a memory budget. Any thread may call it.
 
     `model` is a folder, a GGUF file or a hub id. `memory`, such as "8G", bounds what Noria adds to the
-    process. Other keywords are the defaults of `generate`, `stream` and `chat`.
+    process. With `compression`, "4bit" or "8bit", it runs a smaller copy, which is made once. Other keywords
+    are the defaults of `generate`, `stream` and `chat`.
     """
 
     def __init__(
@@ -59,6 +60,7 @@ class LLM:
         device: str = "auto",
         vram: str | int | None = None,
         family: str | None = None,
+        compression: str | None = None,
         hf_token: str | None = None,
         on_progress: ProgressListener | None = terminal_status,
         _whole_process: bool = False,
@@ -66,8 +68,8 @@ class LLM:
     ) -> None:
         resident_before = 0 if _whole_process else _core.resident_memory()
         self._defaults = merge_options({}, defaults)
-        settings = EngineSettings(memory, threads, context, pass_rows, device, vram, family)
-        self.folder: Path = locate(model, settings, hf_token)
+        settings = EngineSettings(memory, threads, context, pass_rows, device, vram, family, compression)
+        self.folder: Path = prepare(model, settings, hf_token)
         warn_of_slowness(
             self.folder, settings.plan(self.folder)
         )  # A refusal should not wait for the tokenizer.

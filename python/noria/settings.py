@@ -72,6 +72,7 @@ class EngineSettings:
     device: str = "auto"
     vram: str | int | None = None
     family: str | None = None
+    compression: str | None = None
 
     def options(self, folder: Path, measured_host_bytes: int = 0) -> _core.Options:
         counts = {"threads": self.threads, "context": self.context, "pass_rows": self.pass_rows}

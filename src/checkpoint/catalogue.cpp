@@ -27,12 +27,15 @@ bool Catalogue::has(const std::string& name) const {
 }
 
 Weight Catalogue::matrix(const std::string& name, size_t outputs, size_t inputs, Role role, Layout layout) {
-  return claim({name, outputs, inputs}, role, layout);
+  const Wanted wanted{name, outputs, inputs};
+  return noted({wanted, claim(wanted, role, layout), role, layout});
 }
 
 std::vector<Weight> Catalogue::stack(const std::string& name, size_t count, size_t outputs, size_t inputs,
                                      Layout layout) {
-  std::vector<Weight> matrices(count, claim({name, outputs, inputs, count}, Role::ordinary, layout));
+  const Wanted wanted{name, outputs, inputs, count};
+  std::vector<Weight> matrices(
+      count, noted({wanted, claim(wanted, Role::ordinary, layout), Role::ordinary, layout}));
   for (size_t i = 0; i < count; ++i) {
     for (Extent& extent : matrices[i].extents) extent.offset += i * extent.pitch.bytes(matrices[i].rows);
   }
@@ -40,16 +43,25 @@ std::vector<Weight> Catalogue::stack(const std::string& name, size_t count, size
 }
 
 Weight Catalogue::rows(const std::string& name, size_t count, size_t size) {
-  return plain_weight(take_plain(name, {count, size}, false), Layout::output_major, count, size);
+  const Weight weight =
+      plain_weight(take_plain(name, {count, size}, false), Layout::output_major, count, size);
+  return noted({.wanted = {name, count, size}, .weight = weight, .shape = Shape{count, size}});
 }
 
 Weight Catalogue::vector(const std::string& name, const Shape& shape) {
   const size_t size = std::accumulate(shape.begin(), shape.end(), size_t{1}, std::multiplies());
-  return plain_weight(take_plain(name, shape, false), Layout::output_major, 1, size);
+  const Weight weight = plain_weight(take_plain(name, shape, false), Layout::output_major, 1, size);
+  return noted({.wanted = {name, 1, size}, .weight = weight, .shape = shape});
+}
+
+Weight Catalogue::noted(Claim claim) const {
+  if (claims != nullptr) claims->push_back(claim);
+  return std::move(claim.weight);
 }
 
 Weight Catalogue::claim(const Wanted& wanted, Role role, Layout layout) {
-  const bool may_be_quantised = quantisation_ && (role == Role::ordinary || !stock.is_assumed());
+  const bool may_be_quantised =
+      quantisation_ && (role == Role::ordinary || !stock.is_assumed() || quantisation_->names(wanted));
   if (may_be_quantised && quantisation_->applies_to(stock, wanted)) {
     // Some methods would transpose such a matrix and some would not. Only a stack's shapes tell.
     const bool inputs_first = layout == Layout::input_major && stock.find(wanted.name) != nullptr;

@@ -14,6 +14,15 @@ class Catalogue {
     table,  // It is looked up by rows.
   };
 
+  // A tensor that a family asked for. A matrix has a role; any other tensor has its shape.
+  struct Claim {
+    Wanted wanted;
+    Weight weight;  // Of a stack, its first matrix.
+    Role role = Role::precise;
+    Layout layout = Layout::output_major;
+    std::optional<Shape> shape{};
+  };
+
   // Its stock is assumed until it is given one.
   explicit Catalogue(const Config& config);
   static Catalogue of_gguf(const Config& config, Stock stock);
@@ -41,9 +50,11 @@ class Catalogue {
   }
 
   Stock stock;
+  std::vector<Claim>* claims = nullptr;  // If set, each claim is added to it.
 
  private:
   Weight claim(const Wanted& wanted, Role role, Layout layout);
+  Weight noted(Claim claim) const;
   StoredTensor take_plain(const std::string& name, const Shape& shape, bool may_be_transposed);
 
   std::unique_ptr<Quantisation> quantisation_;

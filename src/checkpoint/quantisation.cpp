@@ -62,6 +62,7 @@ std::unique_ptr<Quantisation> Quantisation::of(const Config& config) {
   if (!settings.has("quant_method")) config.refuse("quantization_config");
   const std::string method = settings.text("quant_method");
   if (method == "fp8" || method == "fbgemm_fp8") return fp8_quantisation(settings);
+  if (method == "noria") return noria_quantisation(settings);
   if (method == "mxfp4") return mxfp4_quantisation(settings);
   if (method == "gptq") return gptq_quantisation(settings);
   if (method == "awq") return awq_quantisation(settings);

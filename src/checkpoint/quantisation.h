@@ -54,6 +54,9 @@ class Quantisation {
   // Whether its writers store a bias of zeros where the model has none.
   virtual bool pads_biases() const { return false; }
 
+  // Whether the config says by name that this matrix is quantised, whatever it is for.
+  virtual bool names(const Wanted& /*wanted*/) const { return false; }
+
  protected:
   // Whether the method could hold a matrix of this shape.
   virtual bool can_hold(const Wanted& wanted) const { return wanted.columns % run_values == 0; }
@@ -63,11 +66,13 @@ class Quantisation {
 
  private:
   virtual bool is_stored(const Stock& stock, const Wanted& wanted) const = 0;
+  virtual bool could_hold(const Wanted& /*wanted*/) const { return true; }
 
   std::set<std::string> excepted_names_;
   std::vector<std::string> excepted_patterns_;
 };
 
+std::unique_ptr<Quantisation> noria_quantisation(const Config& settings);
 std::unique_ptr<Quantisation> fp8_quantisation(const Config& settings);
 std::unique_ptr<Quantisation> gptq_quantisation(const Config& settings);
 std::unique_ptr<Quantisation> awq_quantisation(const Config& settings);

@@ -1,5 +1,6 @@
 import os
 import shutil
+import uuid
 
 import pytest
 import torch
@@ -32,6 +33,28 @@ def tiny(tmp_path_factory):
 @pytest.fixture
 def own_tiny(tiny, tmp_path):
     return shutil.copytree(tiny, tmp_path / "模型 copy")
+
+
+@pytest.fixture(scope="session")
+def wide(tmp_path_factory):
+    """As `tiny`, with sizes that can be compressed."""
+    sizes = {"hidden_size": 96, "intermediate_size": 160, "head_dim": 16}
+    folder = save_model(tmp_path_factory.mktemp("wide"), shard_size="250KB", **sizes)
+    save_byte_tokenizer(folder)
+    return folder
+
+
+@pytest.fixture
+def own_wide(wide, tmp_path):
+    return shutil.copytree(wide, tmp_path / "模型 copy")
+
+
+@pytest.fixture(autouse=True)
+def noria_cache(tmp_path_factory, monkeypatch):
+    """No test sees the user's cache."""
+    folder = tmp_path_factory.getbasetemp() / f"cache-{uuid.uuid4().hex}"
+    monkeypatch.setenv("NORIA_CACHE", str(folder))
+    return folder
 
 
 @pytest.fixture(scope="session")

@@ -12,8 +12,8 @@ from noria import _core
 from noria._core import NoriaError, format_size
 from noria.cli import options
 from noria.cli.report import table
+from noria.compression import prepare
 from noria.llm import LLM
-from noria.locate import locate
 from noria.settings import INTERPRETER_BYTES, EngineSettings, whole_number
 from noria.sizes import MiB, parse_size
 from noria.speed import (
@@ -43,6 +43,7 @@ def bench(
     device: options.Device = "auto",
     vram: options.Vram = None,
     family: options.Family = None,
+    compression: options.Compression = None,
     prompt_tokens: Annotated[int, Option(metavar="N", min=1, help="The length of the timed prompt.")] = 256,
     max_tokens: Annotated[int, Option(metavar="N", min=1, help="The number of timed decoding passes.")] = 16,
     as_json: options.Json = False,
@@ -52,8 +53,12 @@ def bench(
 
     Without a model, the disk is that of the current folder.
     """
-    settings = EngineSettings(memory, threads, context, device=device, vram=vram, family=family)
+    settings = EngineSettings(
+        memory, threads, context, device=device, vram=vram, family=family, compression=compression
+    )
     results: dict[str, Any] = {"instruction_set": _core.instruction_set()}
+    if model is None and compression is not None:
+        raise NoriaError("--compression needs a model")
     if model is None:
         count = _core.thread_count(0 if threads is None else whole_number("threads", threads, least=1))
         room = LARGEST_PROBE_BUFFER if memory is None else parse_size(memory) - INTERPRETER_BYTES
@@ -66,7 +71,7 @@ def bench(
         limits = measure_machine(Path.cwd(), "BF16", count, device, room, LIMIT_SECONDS)
         results |= {"threads": count, "format": "BF16", "limits": asdict(limits)}
     else:
-        results |= _measure_model(locate(model, settings, ask=not yes), settings, prompt_tokens, max_tokens)
+        results |= _measure_model(prepare(model, settings, ask=not yes), settings, prompt_tokens, max_tokens)
     print(json.dumps(results) if as_json else _describe(results))
 
 

@@ -34,6 +34,9 @@ Family = Annotated[
     str | None,
     Option(metavar="TYPE", help="Run the model as this model_type, such as llama, whatever it is called."),
 ]
+Compression = Annotated[
+    str | None, Option(metavar="4bit|8bit", help="Use a smaller copy, which is made once in Noria's cache.")
+]
 Yes = Annotated[bool, Option("--yes", "-y", help="Do not ask before a large download.")]
 Json = Annotated[bool, Option("--json", help="Print one JSON object.")]
 

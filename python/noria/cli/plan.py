@@ -4,7 +4,9 @@ from dataclasses import asdict
 from noria import _core
 from noria._core import format_size
 from noria.cli import options
+from noria.cli.levels import compare_levels, describe_levels
 from noria.cli.report import table
+from noria.compression.estimates import folder_to_plan, plan_at
 from noria.locate import locate
 from noria.settings import EngineSettings
 from noria.sizes import MiB
@@ -20,20 +22,28 @@ def plan(
     device: options.Device = "auto",
     vram: options.Vram = None,
     family: options.Family = None,
+    compression: options.Compression = None,
     as_json: options.Json = False,
 ) -> None:
     """Show what goes where, and the speed to expect. Needs only config.json, or a GGUF's header."""
-    settings = EngineSettings(memory, threads, context, device=device, vram=vram, family=family)
-    folder = locate(model, settings, weights=False)
-    layout = settings.plan(folder, assume_card=True)
+    settings = EngineSettings(
+        memory, threads, context, device=device, vram=vram, family=family, compression=compression
+    )
+    if compression is None:
+        folder = locate(model, settings, weights=False)
+        layout = settings.plan(folder, assume_card=True)
+    else:
+        folder = folder_to_plan(model, compression, settings)
+        layout = plan_at(folder, compression, settings, assume_card=True)
     warn_of_slowness(folder, layout)
     limits = measure_limits(layout, folder)
     speed = expected_speed(layout, limits)
+    levels = compare_levels(folder, settings, layout, limits)
     if as_json:
         fields = {name: getattr(layout, name) for name in dir(layout) if not name.startswith("_")}
-        print(json.dumps(fields | {"limits": asdict(limits), "expected": vars(speed)}))
+        print(json.dumps(fields | {"limits": asdict(limits), "expected": vars(speed), "levels": levels}))
     else:
-        print(_describe(layout, limits, speed))
+        print(_describe(layout, limits, speed) + describe_levels(levels))
 
 
 def _describe_experts(layout: _core.Plan) -> list[tuple[str, str]]:

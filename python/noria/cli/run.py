@@ -11,8 +11,8 @@ from noria._core import NoriaError, format_size
 from noria.cli import options
 from noria.cli.report import describe_profile, per_second, profile_of
 from noria.completion import Completion
+from noria.compression import prepare
 from noria.llm import LLM
-from noria.locate import locate
 from noria.settings import EngineSettings
 from noria.sizes import MiB
 
@@ -33,6 +33,7 @@ def run(
     device: options.Device = "auto",
     vram: options.Vram = None,
     family: options.Family = None,
+    compression: options.Compression = None,
     max_tokens: Annotated[int | None, Option(metavar="N", help="The longest answer, in tokens.")] = None,
     temperature: Annotated[float | None, Option(metavar="T", help="0 is greedy.")] = None,
     top_p: Annotated[
@@ -59,8 +60,10 @@ def run(
     """Answer one prompt. Sampling options that are left out follow the model's generation_config.json."""
     if prompt is None or prompt == "-":
         prompt = _read_prompt()
-    settings = EngineSettings(memory, threads, context, device=device, vram=vram, family=family)
-    llm = options.open_model(locate(model, settings, ask=not yes, for_text=True), settings)
+    settings = EngineSettings(
+        memory, threads, context, device=device, vram=vram, family=family, compression=compression
+    )
+    llm = options.open_model(prepare(model, settings, ask=not yes, for_text=True), settings)
     stream = llm.stream(
         prompt,
         max_tokens=max_tokens,

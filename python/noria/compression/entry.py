@@ -1,0 +1,119 @@
+"""Brings a model into the form that the settings ask for."""
+
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from noria._core import NoriaError, format_size
+from noria.compression.copies import CONFIG, RECORD, Copy, Record
+from noria.compression.estimates import plan_at
+from noria.compression.finding import Model, find_source, is_current
+from noria.compression.levels import check_level, level_of, plan_copy
+from noria.compression.source import Source
+from noria.compression.work import copy_side_files, verify, write_copy
+from noria.locate import locate
+from noria.settings import EngineSettings
+
+
+def prepare(
+    model: Model,
+    settings: EngineSettings,
+    token: str | None = None,
+    *,
+    ask: bool = False,
+    for_text: bool = False,
+) -> Path:
+    """As `locate`, but if the settings ask for compression it returns a copy, which it makes if need be."""
+    if settings.compression is None:
+        return _refuse_if_partial(locate(model, settings, token, ask=ask, for_text=for_text))
+    level = check_level(settings.compression)
+    with _explaining_errors(model):
+        source = find_source(model, settings, token)
+        copy = Copy.cached(source.name, level)
+        record = copy.read()
+        if record and is_current(copy, record, source):
+            if record.side_stamps == source.side_stamps():
+                return copy.folder
+        elif level_of(_refuse_if_partial(source.folder)) == level:
+            return locate(model, settings, token, ask=ask, for_text=for_text)
+        else:
+            plan_at(source.folder, level, settings)  # Refuses a run that would not fit, before any work.
+        with _finished(copy, source, level, settings, ask, for_text):
+            return copy.folder
+
+
+def compress(
+    model: Model,
+    level: str,
+    settings: EngineSettings,
+    token: str | None = None,
+    *,
+    out: Path | None = None,
+    delete_original: bool = False,
+    ask: bool = False,
+) -> Path:
+    """Returns the folder of a whole and current copy: `out`, or one in the cache."""
+    level = check_level(level)
+    with _explaining_errors(model):
+        source = find_source(model, settings, token)
+        copy = Copy.cached(source.name, level) if out is None else Copy(out)
+        if out is not None:
+            copy.refuse_if_foreign()
+        with _finished(copy, source, level, settings, ask, for_text=False) as record:
+            if delete_original:
+                verify(copy, record, settings.family)
+                if not is_current(copy, record, source):
+                    raise NoriaError(f"{source.name} has just changed, so nothing was deleted")
+                record.original_deleted = True
+                copy.save(record)
+                freed = format_size(source.delete_weights())
+                print(f"Verified the copy, and deleted {freed} of original weights", file=sys.stderr)
+        return copy.folder
+
+
+@contextmanager
+def _finished(
+    copy: Copy, source: Source, level: str, settings: EngineSettings, ask: bool, for_text: bool
+) -> Iterator[Record]:
+    existed = copy.folder.exists()
+    with copy.locked(wait=True):
+        record = copy.read() or Record(source.name, level)
+        if (record.model, record.level) != (source.name, level):
+            raise NoriaError(
+                f"{copy.folder} holds a {record.level} copy of {record.model}; give another folder"
+            )
+        if is_current(copy, record, source):
+            if record.side_stamps != source.side_stamps():
+                copy_side_files(copy, record, source)
+        elif record.original_deleted and copy.is_whole(record):
+            raise NoriaError(
+                f"{source.name} has changed, but {copy.folder} is all that is left of its earlier weights; "
+                "run that folder, or move or remove it first"
+            )
+        else:
+            try:
+                copy.save(record)
+                plan_copy(
+                    _refuse_if_partial(source.folder), level, settings.family
+                )  # Before more is fetched.
+                write_copy(copy, record, source, settings, ask, for_text)
+            except NoriaError:
+                if not record.sizes and not copy.has_downloads():
+                    copy.remove(record, keep_folder=existed)
+                raise
+        yield record
+
+
+def _refuse_if_partial(folder: Path) -> Path:
+    if (folder / RECORD).exists() and not (folder / CONFIG).exists():
+        raise NoriaError(f"{folder} is a partial copy; run the command that began it again to finish it")
+    return folder
+
+
+@contextmanager
+def _explaining_errors(model: Model) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise NoriaError(f"cannot compress {model}: {error}") from None

@@ -1,0 +1,38 @@
+"""Finds what a model's name stands for, and whether a copy of it is current."""
+
+import os
+from pathlib import Path
+
+from noria._core import NoriaError
+from noria.compression.copies import Copy, Record
+from noria.compression.source import Source
+from noria.locate import HUB_ID, locate
+from noria.settings import EngineSettings
+
+Model = str | os.PathLike[str]
+
+
+def find_source(model: Model, settings: EngineSettings, token: str | None) -> Source:
+    """Uses no network."""
+    path = Path(os.path.expanduser(model))  # noqa: PTH111 (Path raises for an unknown user)
+    repo, _, variant = str(model).partition(":")
+    on_hub = isinstance(model, str) and not path.exists() and HUB_ID.fullmatch(repo)
+    if (on_hub and variant) or _is_gguf(path):
+        raise NoriaError(f"{model} is a GGUF file, which Noria runs as it is and does not compress")
+    if on_hub:
+        from noria.compression.hub_source import HubSource
+
+        return HubSource(repo, token)
+    return Source(locate(model, settings, token, weights=False))
+
+
+def _is_gguf(path: Path) -> bool:
+    if not path.is_file():
+        return False
+    with path.open("rb") as file:
+        return file.read(4) == b"GGUF"
+
+
+def is_current(copy: Copy, record: Record, source: Source) -> bool:
+    """Files that the source has lost do not count against the copy."""
+    return copy.is_whole(record) and source.stamps().items() <= record.stamps.items()

@@ -1,0 +1,39 @@
+"""Tells the user, on standard error, how far compression has come."""
+
+import sys
+import time
+
+from noria.status import DRAW, ERASE, LOG_PERIOD_SECONDS
+
+
+def describe_time(seconds: float) -> str:
+    if seconds < 90:
+        return f"{max(seconds, 1):.0f} s"
+    return f"{seconds / 60:.0f} min" if seconds < 5400 else f"{seconds / 3600:.1f} h"
+
+
+class Progress:
+    """Counts weights. Time spent on downloads counts towards the rate, since more of them are to come."""
+
+    def __init__(self, done: int, total: int) -> None:
+        self._done = self._at_start = done
+        self._total = total
+        self._started = self._logged = time.monotonic()
+        self._on_terminal = sys.stderr is not None and sys.stderr.isatty()
+
+    def show(self, weights_of_file: float) -> None:
+        done, now = self._done + weights_of_file, time.monotonic()
+        if done == self._at_start:
+            return
+        left = (self._total - done) * (now - self._started) / (done - self._at_start)
+        line = f"[compressing: {done / self._total:.0%}, {describe_time(left)} left]"
+        if self._on_terminal:
+            print(DRAW.format(line), end="", file=sys.stderr, flush=True)
+        elif now - self._logged > LOG_PERIOD_SECONDS:
+            self._logged = now
+            print(line, file=sys.stderr, flush=True)
+
+    def end_file(self, weights: int) -> None:
+        self._done += weights
+        if self._on_terminal:
+            print(ERASE, end="", file=sys.stderr, flush=True)
