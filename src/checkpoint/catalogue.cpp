@@ -43,15 +43,17 @@ std::vector<Weight> Catalogue::stack(const std::string& name, size_t count, size
 }
 
 Weight Catalogue::rows(const std::string& name, size_t count, size_t size) {
-  const Weight weight =
-      plain_weight(take_plain(name, {count, size}, false), Layout::output_major, count, size);
-  return noted({.wanted = {name, count, size}, .weight = weight, .shape = Shape{count, size}});
+  const Wanted wanted{name, count, size};
+  const Shape shape{count, size};
+  const Weight weight = plain_weight(take_plain(name, shape, false), Layout::output_major, count, size);
+  return noted({wanted, weight, Role::precise, weight.layout, shape});
 }
 
 Weight Catalogue::vector(const std::string& name, const Shape& shape) {
   const size_t size = std::accumulate(shape.begin(), shape.end(), size_t{1}, std::multiplies());
   const Weight weight = plain_weight(take_plain(name, shape, false), Layout::output_major, 1, size);
-  return noted({.wanted = {name, 1, size}, .weight = weight, .shape = shape});
+  const Wanted wanted{name, 1, size};
+  return noted({wanted, weight, Role::precise, weight.layout, shape});
 }
 
 Weight Catalogue::noted(Claim claim) const {

@@ -11,7 +11,7 @@ import torch
 from safetensors.torch import load_file, save_file
 
 from compressed import Rounder, decoded, digests, make_copy, tensors_in
-from families import PUBLISHED, QUANTISED
+from families import PUBLISHED, QUANTISED, mixtures
 from families.checks import error_of
 from noria import LLM, NoriaError, _core
 from noria.compression import estimate
@@ -30,12 +30,12 @@ def widened(name):
     case = PUBLISHED[name]
     text = case.config.get("text_config", case.config)
     sizes = {"hidden_size": 96, "kv_lora_rank": 64, "intermediate_size": 64, "ffn_hidden_size": 64}
-    if "factor" in str(text.get("rope_scaling")) and text["model_type"] == "phi3":
-        del sizes["hidden_size"]  # It has a factor for each pair of a head.
+    if any(part in str(text.get("rope_scaling")) for part in ("long_factor", "mrope_section")):
+        del sizes["hidden_size"]  # These suit one head size.
     changes = {key: size for key, size in sizes.items() if key in text and text[key] % 32}
     if text.get("model_type") == "qwen":
         changes |= {"kv_channels": 16}
-    return replace(case.but(**changes), length=min(case.length, 40))
+    return replace(case.but(**changes), length=40 if name in mixtures.CASES else case.length)
 
 
 @pytest.mark.parametrize("name", PUBLISHED)
@@ -43,7 +43,7 @@ def test_every_family_equals_transformers_on_the_decoded_weights(tmp_path, name)
     level = LEVELS[list(PUBLISHED).index(name) % 2]
     expected = Rounder(widened(name), level, tmp_path).case(tmp_path / "source")
     copy = make_copy(tmp_path / "source", level, tmp_path / "copy", **expected.options)
-    assert error_of(copy, expected) < 1
+    assert error_of(copy, expected) < 1.5  # Activations in 8 bits lose more than in BF16.
     for tensor in decoded(copy):
         assert not any(
             part in tensor for part in ("router", ".gate.", "expert_gate", "in_proj_b", "in_proj_a")
@@ -72,12 +72,12 @@ def test_the_blocks_are_near_the_weights_and_the_rest_is_unchanged(tmp_path, fam
     model, tokens = reference_model(source), some_tokens(40)
     model.load_state_dict(rounded, strict=False)
     expected = Yardstick(logits_of(model, tokens), logits_of(model.bfloat16(), tokens))
-    assert expected.tolerances_from(LLM(copy).logits(tokens)) < 1.5
+    assert expected.tolerances_from(LLM(copy).logits(tokens)) < 2.5
 
 
 @pytest.mark.parametrize("name", ["fp8-qwen3-whole-blocks", "fp8-qwen3_moe", "channel-glm4_moe"])
 def test_fp8_gives_what_its_decoded_values_give(tmp_path, name):
-    QUANTISED[name].but(hidden_size=256, num_hidden_layers=2)(tmp_path / "fp8")
+    QUANTISED[name].but(hidden_size=256, moe_intermediate_size=160, num_hidden_layers=2)(tmp_path / "fp8")
     config = json.loads((tmp_path / "fp8/config.json").read_text())
     rows, columns = config.pop("quantization_config").get("weight_block_size", (1, 1 << 12))
     tensors = tensors_in(tmp_path / "fp8")

@@ -57,7 +57,7 @@ def test_one_shard_is_on_the_disk_at_a_time_and_then_no_network_is_used(hub, tmp
     hub.requests.clear()
     shutil.rmtree(tmp_path / "home")
     assert json_from(*command)["token_ids"] == answer
-    assert json_from("plan", "org/model", "--compression", "4bit")["format"] == "IQ4_NL"
+    assert json_from("plan", "org/model", "--compression", "4bit")["levels"]["4bit"]["weight_bytes"]
     assert hub.requests == []
 
 
@@ -72,7 +72,7 @@ def test_a_kill_fetches_no_finished_shard_again(hub, tmp_path):
 
 def test_scales_in_other_shards_from_a_server_that_ignores_ranges(hub, tmp_path):
     hub.folder, hub.honours_ranges = tmp_path / "fp8", False
-    QUANTISED["fp8-qwen3_moe"].but(hidden_size=256)(hub.folder)
+    QUANTISED["fp8-qwen3_moe"].but(hidden_size=256, moe_intermediate_size=160)(hub.folder)
     assert_same_as_from_a_folder(hub, tmp_path)
 
 

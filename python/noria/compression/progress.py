@@ -13,19 +13,22 @@ def describe_time(seconds: float) -> str:
 
 
 class Progress:
-    """Counts weights. Time spent on downloads counts towards the rate, since more of them are to come."""
+    """Counts weights. Downloads between files count towards the rate, since more of them are to come."""
 
     def __init__(self, done: int, total: int) -> None:
-        self._done = self._at_start = done
+        self._done = done
         self._total = total
-        self._started = self._logged = time.monotonic()
+        self._first: tuple[float, float] | None = None
+        self._logged = time.monotonic()
         self._on_terminal = sys.stderr is not None and sys.stderr.isatty()
 
     def show(self, weights_of_file: float) -> None:
         done, now = self._done + weights_of_file, time.monotonic()
-        if done == self._at_start:
+        if self._first is None:
+            self._first = done, now
+        if done == self._first[0]:
             return
-        left = (self._total - done) * (now - self._started) / (done - self._at_start)
+        left = (self._total - done) * (now - self._first[1]) / (done - self._first[0])
         line = f"[compressing: {done / self._total:.0%}, {describe_time(left)} left]"
         if self._on_terminal:
             print(DRAW.format(line), end="", file=sys.stderr, flush=True)

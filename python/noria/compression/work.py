@@ -103,12 +103,13 @@ def copy_side_files(copy: Copy, record: Record, source: Source) -> None:
 
 
 def verify(copy: Copy, record: Record, family: str | None) -> None:
-    """Reads the whole copy back from the disk. A file that is wrong is forgotten, and so is made again."""
+    """Reads the whole copy back from the disk. A wrong file is forgotten, if it can be made again."""
     for name in list(record.sizes):
         if checksum(copy.folder / name) != record.sha256.get(name):
-            del record.sizes[name]
-            copy.withdraw(record)
-            copy.save(record)
+            if not record.original_deleted:
+                del record.sizes[name]
+                copy.withdraw(record)
+                copy.save(record)
             raise NoriaError(
                 f"{copy.folder / name} does not match its checksum, so nothing was deleted; run this again"
             )
@@ -138,7 +139,7 @@ def _announce(copy: Copy, record: Record, source: Source, layout: _core.Compress
     )
     if download:
         print(
-            f"This downloads {format_size(download)}, and holds {format_size(held)} more at most",
+            f"This downloads {format_size(download)}, which takes up to {format_size(held)} of disk meanwhile",
             file=sys.stderr,
         )
     if download >= LARGE_DOWNLOAD and ask and sys.stdin.isatty() and sys.stderr.isatty():
