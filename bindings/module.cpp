@@ -2,6 +2,8 @@
 #include <nanobind/ndarray.h>
 #include <nanobind/stl/filesystem.h>
 #include <nanobind/stl/optional.h>
+#include <nanobind/stl/pair.h>
+#include <nanobind/stl/shared_ptr.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
 
@@ -102,6 +104,32 @@ void bind_plan(nb::module_& module) {
   module.def("weight_files", &weight_files, "folder"_a);
 }
 
+std::vector<std::vector<std::pair<Token, float>>> top_by_token(const Scores& scores) {
+  std::vector<std::vector<std::pair<Token, float>>> rows(scores.logprobs.size());
+  for (size_t i = 0; i < scores.top.size(); ++i)
+    rows[i / (scores.top.size() / rows.size())].emplace_back(scores.top[i].token, scores.top[i].logprob);
+  return rows;
+}
+
+void bind_scoring(nb::module_& module) {
+  nb::class_<LogitsFile>(module, "LogitsFile")
+      .def(nb::init<std::filesystem::path, bool>(), "path"_a, "writable"_a)
+      .def("sync", &LogitsFile::sync, WithoutGil());
+
+  using SharedFile = std::shared_ptr<LogitsFile>;
+  nb::class_<Scoring>(module, "Scoring")
+      .def(nb::init<size_t, size_t, SharedFile, SharedFile, size_t>(), "first"_a, "top"_a = 0,
+           "record"_a = nb::none(), "reference"_a = nb::none(), "first_row"_a = 0);
+
+  nb::class_<Scores>(module, "Scores")
+      .def_ro("logprobs", &Scores::logprobs)
+      .def_ro("is_top", &Scores::is_top)
+      .def_prop_ro("top", &top_by_token)
+      .def_ro("total", &Scores::total)
+      .def_ro("divergences", &Scores::divergences)
+      .def_ro("agrees", &Scores::agrees);
+}
+
 void bind_results(nb::module_& module) {
   nb::enum_<Finish>(module, "Finish")
       .value("not_yet", Finish::not_yet)
@@ -109,7 +137,10 @@ void bind_results(nb::module_& module) {
       .value("max_tokens", Finish::max_tokens)
       .value("context", Finish::context);
 
-  nb::class_<Answer>(module, "Answer").def_ro("tokens", &Answer::tokens).def_ro("finish", &Answer::finish);
+  nb::class_<Answer>(module, "Answer")
+      .def_ro("tokens", &Answer::tokens)
+      .def_ro("finish", &Answer::finish)
+      .def_ro("scores", &Answer::scores);
 
   nb::class_<PassStats>(module, "PassStats")
       .def_ro("passes", &PassStats::passes)
@@ -165,11 +196,14 @@ void bind_engine(nb::module_& module) {
       .def(
           "submit",
           [](Engine& engine, std::vector<Token> prompt, std::optional<size_t> max_tokens,
-             const Sampling& sampling, std::vector<Token> end_tokens, const std::optional<Floats>& logits) {
+             const Sampling& sampling, std::vector<Token> end_tokens, const std::optional<Floats>& logits,
+             std::optional<Scoring> scoring) {
             return engine.submit({std::move(prompt), max_tokens, sampling, std::move(end_tokens),
-                                  logits ? std::span(logits->data(), logits->size()) : std::span<float>()});
+                                  logits ? std::span(logits->data(), logits->size()) : std::span<float>(),
+                                  std::move(scoring)});
           },
           "prompt"_a, "max_tokens"_a.none(), "sampling"_a, "end_tokens"_a, "logits"_a.noconvert().none(),
+          "scoring"_a.none(),
           "The caller keeps `logits` alive until the request has ended or been cancelled.")
       .def("step", &step_interruptibly, "listener"_a)
       .def("take", &Engine::take, "id"_a)
@@ -208,6 +242,7 @@ NB_MODULE(_core, module) {
   noria::bind_error(module);
   noria::bind_plan(module);
   noria::bind_compress(module);
+  noria::bind_scoring(module);
   noria::bind_results(module);
   noria::bind_engine(module);
   noria::bind_machine(module);

@@ -6,9 +6,9 @@
 #include <span>
 #include <vector>
 
-namespace noria {
+#include "noria/scoring.h"
 
-using Token = int32_t;
+namespace noria {
 
 // Applied in this order. What is unset follows the model's generation_config.json.
 struct Sampling {
@@ -33,6 +33,10 @@ struct Request {
 
   // If not empty, receives the logits after each token of the prompt: [prompt, vocabulary].
   std::span<float> prompt_logits;
+
+  // Asks for the log-probabilities of the prompt's tokens. With a `max_tokens` of 0, that is all that is
+  // done.
+  std::optional<Scoring> scoring;
 };
 
 enum class Finish {
@@ -45,6 +49,7 @@ enum class Finish {
 struct Answer {
   std::vector<Token> tokens;
   Finish finish = Finish::not_yet;
+  std::optional<Scores> scores;  // If they were asked for, once the request has ended.
 };
 
 }  // namespace noria

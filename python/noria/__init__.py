@@ -4,5 +4,6 @@ from noria._core import NoriaError
 from noria.auto_model import AutoModel
 from noria.completion import Completion, Stream
 from noria.llm import LLM
+from noria.scoring import Score
 
-__all__ = ["LLM", "AutoModel", "Completion", "NoriaError", "Stream"]
+__all__ = ["LLM", "AutoModel", "Completion", "NoriaError", "Score", "Stream"]

@@ -1,7 +1,7 @@
 """An answer, while it is made and once it is done."""
 
 import weakref
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
@@ -29,6 +29,8 @@ class Stream:
         self, driver: Driver, submission: Submission, detokenizer: Detokenizer | None, stops: StopFilter
     ) -> None:
         self.completion: Completion | None = None
+        self.listener: Callable[[_core.Answer], None] | None = None
+        """Is told what each pass brought."""
         self._driver = driver
         self._detokenizer = detokenizer
         self._stops = stops
@@ -67,6 +69,8 @@ class Stream:
             raise
 
     def _receive(self, answer: _core.Answer) -> None:
+        if self.listener:
+            self.listener(answer)
         tokens = answer.tokens
         ended = answer.finish == _core.Finish.end_token
         for index, token in enumerate(tokens, start=1):

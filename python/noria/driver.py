@@ -23,6 +23,7 @@ class Submission:
     sampling: _core.Sampling
     end_tokens: Sequence[int]
     logits: Any = None
+    scoring: _core.Scoring | None = None
 
 
 class Driver:

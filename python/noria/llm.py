@@ -14,6 +14,7 @@ from noria.completion import Completion, Stream
 from noria.compression import prepare
 from noria.driver import Driver, ProgressListener, Submission
 from noria.files import NO_VOCABULARY, vocabulary_file
+from noria.scoring import Scorable, score
 from noria.settings import EngineSettings, GenerationOptions, merge_options, sampling_of, whole_number
 from noria.sizes import MiB
 from noria.status import terminal_status, warn_of_slowness
@@ -153,6 +154,14 @@ class LLM:
         submission = Submission(token_ids, 0, _core.Sampling(), [], values)
         self._complete([Stream(self._driver, submission, None, StopFilter(None))])
         return values
+
+    def score(self, texts: Scorable | Iterable[Scorable], *, top: int = 0) -> Any:
+        """Returns a Score for one input, or a list of them, in order, for a list of inputs.
+
+        An input is text, token ids, or a tuple (prompt, continuation), of which only the continuation is
+        scored. Text skips the chat template. `top` asks for that many likeliest tokens at each position.
+        """
+        return score(self, texts, top)
 
     @staticmethod
     def _complete(streams: Iterable[Stream]) -> list[Completion]:

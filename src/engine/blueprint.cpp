@@ -5,6 +5,7 @@
 #include "backend/cpu/cpu_backend.h"
 #include "backend/shared_backend.h"
 #include "base/os.h"
+#include "engine/scorer.h"
 #include "memory/kv_cache.h"
 #include "model/vectors.h"
 #include "model/workspace.h"
@@ -59,7 +60,7 @@ Needs needs_of(const Architecture& model, const Both<Tiling>& tilings, const Opt
                      (tilings.dense.tiles().size() + tilings.experts.tiles().size()) * tile_record_bytes +
                      Sampler::scratch_bytes(model.vocabulary) +
                      (device.driver_is_loaded ? cuda::host_library_bytes : 0),
-      .row_bytes = row_record_bytes,
+      .row_bytes = row_record_bytes + sizeof(Scorer::Row),
       .request_bytes = model.vocabulary * sizeof(float),
       .kv_layers = model.kv_layers(),
   };

@@ -83,7 +83,9 @@ Answer Engine::take(RequestId id) {
   if (found == parts_->jobs.end()) fail("request ", id, " has ended or was cancelled");
   Job& job = found->second;
   Answer answer{{job.tokens.begin() + static_cast<ptrdiff_t>(job.reported_tokens), job.tokens.end()},
-                job.finish};
+                job.finish,
+                std::nullopt};
+  if (job.done() && job.scorer) answer.scores = job.scorer->take();
   const std::string error = job.error;
   job.reported_tokens = job.tokens.size();
   if (job.done()) parts_->jobs.erase(found);

@@ -50,11 +50,25 @@ Job::Job(Request request, const Blueprint& blueprint, Backend& backend)
   const size_t room = blueprint.plan.context - prompt_tokens;
   if (!wanted || *wanted >= room) limit_ = Finish::context;
   most_tokens = prompt_tokens + std::min(wanted.value_or(room), room);
-  if (most_tokens == prompt_tokens && prompt_logits.empty()) finish = limit_;
+  if (request.scoring) {
+    scorer.emplace(std::move(*request.scoring), prompt_tokens, blueprint.plan.vocabulary);
+    const Budget& budget = blueprint.budget;
+    // A job that picks no token has no use for the row of logits that every request is allowed.
+    score_bytes =
+        minus_or_zero(scorer->bytes(), most_tokens == prompt_tokens ? budget.needs().request_bytes : 0);
+    const size_t least = budget.least_for(most_tokens) + score_bytes;
+    if (least > budget.bytes()) {
+      fail("this memory budget has no room for the scores of ", scorer->count(),
+           " tokens; it needs at least ", divide_up(least, MiB), "M");
+    }
+  }
+  const bool scores = scorer && scorer->count() > 0;
+  if (most_tokens == prompt_tokens && prompt_logits.empty() && !scores) finish = limit_;
 }
 
 void Job::advance() {
-  if (!all_finite(logits) || !all_finite(std::exchange(prompt_logits, {}))) {
+  if (!all_finite(logits) || !all_finite(std::exchange(prompt_logits, {})) ||
+      (scorer && !scorer->is_finite())) {
     error = "the model's logits are not finite: its weights are damaged, or its activations overflow";
   } else if (tokens.size() < most_tokens) {
     tokens.push_back(sampler_.pick(logits, tokens));
@@ -69,6 +83,7 @@ void Job::advance() {
 void Job::release_memory() {
   cache.truncate(0);
   logits = std::vector<float>();
+  if (scorer && !done()) scorer->release();
 }
 
 }  // namespace noria

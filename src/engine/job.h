@@ -5,6 +5,7 @@
 
 #include "engine/blueprint.h"
 #include "engine/sampler.h"
+#include "engine/scorer.h"
 #include "memory/kv_cache.h"
 #include "noria/request.h"
 
@@ -28,7 +29,7 @@ struct Job {
   // Call once all of `tokens` are committed: picks the next one, and ends the job if that is the last.
   void advance();
 
-  // If the job goes on, its tokens are taken through the model again.
+  // If the job goes on, its tokens are taken through the model, and scored, again.
   void release_memory();
 
   std::vector<Token> tokens;  // The prompt, then the answer.
@@ -41,6 +42,8 @@ struct Job {
   KvCache cache;
   std::vector<float> logits;
   std::span<float> prompt_logits;
+  std::optional<Scorer> scorer;
+  size_t score_bytes = 0;  // What it holds while it runs, beyond what every request does.
 
  private:
   Sampler sampler_;

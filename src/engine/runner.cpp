@@ -1,5 +1,7 @@
 #include "engine/runner.h"
 
+#include <deque>
+
 #include "base/os.h"
 
 namespace noria {
@@ -92,6 +94,7 @@ void Runner::forward(const Schedule& schedule) {
   std::vector<Row> rows;
   std::vector<size_t> last_rows;
   std::vector<std::pair<size_t, float*>> destinations;  // Of the logits of each row that asks.
+  std::deque<std::pair<size_t, Scorer::Row>> scored;
   size_t asking = 0;
   for (const auto [job, count] : schedule.shares) {
     for (size_t i = 0; i < count; ++i) {
@@ -103,7 +106,9 @@ void Runner::forward(const Schedule& schedule) {
         job->logits.resize(vocabulary);
         destinations.emplace_back(asking, job->logits.data());
       }
-      const bool asks = destinations.size() > earlier;
+      const bool scores = job->scorer && job->scorer->wants(position);
+      if (scores) scored.emplace_back(asking, Scorer::Row(*job->scorer, position, job->tokens[position + 1]));
+      const bool asks = scores || destinations.size() > earlier;
       asking += asks ? 1 : 0;
       const auto parent = i > 0 ? std::optional(rows.size() - 1) : std::nullopt;
       rows.push_back({static_cast<size_t>(job->tokens[position]), position, &job->cache, parent, asks});
@@ -116,6 +121,7 @@ void Runner::forward(const Schedule& schedule) {
     for (const auto& [row, destination] : destinations) {
       std::copy_n(logits.row(row), logits.columns, destination + first_token);
     }
+    for (auto& [row, score] : scored) score.add(first_token, {logits.row(row), logits.columns});
   });
   report(true);
   for (const auto& file : blueprint_.catalogue.stock.files()) file->check_unchanged();

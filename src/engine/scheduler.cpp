@@ -12,7 +12,7 @@ void Scheduler::remove(const Job& job) {
 
 size_t Scheduler::shrink_to(size_t room) {
   const auto held_by = [&](const Job* job) {
-    return budget_.request_bytes(job->tokens.size(), job->unprocessed());
+    return budget_.request_bytes(job->tokens.size(), job->unprocessed()) + job->score_bytes;
   };
   size_t held = 0;
   for (const Job* job : running_) held += held_by(job);
@@ -28,7 +28,8 @@ void Scheduler::admit() {
   // Room to grow, so that a job is seldom suspended soon after it starts.
   constexpr size_t headroom_tokens = 256;
   const auto expected_bytes = [&](const Job* job) {
-    return budget_.request_bytes(std::min(job->most_tokens, job->tokens.size() + headroom_tokens));
+    return budget_.request_bytes(std::min(job->most_tokens, job->tokens.size() + headroom_tokens)) +
+           job->score_bytes;
   };
   size_t expected = 0;
   for (const Job* job : running_) expected += expected_bytes(job);

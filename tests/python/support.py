@@ -85,6 +85,10 @@ def logits_of(model, token_ids):
     return model(torch.tensor([token_ids]), use_cache=False).logits[0].float().numpy()
 
 
+def log_softmax(logits):
+    return torch.log_softmax(torch.tensor(logits, dtype=torch.float64), -1).numpy()
+
+
 class Yardstick:
     """transformers' logits in F32. The tolerance is how far its own run in 16 bits lies from them."""
 
