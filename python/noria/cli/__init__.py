@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 from noria._core import NoriaError
-from noria.cli import bench, cache, compress, plan, run
+from noria.cli import bench, cache, compare, compress, plan, run
 
 app = typer.Typer(
     no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None
@@ -16,6 +16,7 @@ app = typer.Typer(
 app.command()(run.run)
 app.command()(plan.plan)
 app.command()(compress.compress)
+app.command()(compare.compare)
 app.command()(bench.bench)
 app.add_typer(cache.app, name="cache")
 

@@ -1,0 +1,1 @@
+"""Runs the same samples at several levels of precision, and reports what each level gains and loses."""

@@ -1,0 +1,39 @@
+"""Runs a comparison from where it stands to its page."""
+
+from collections.abc import Callable
+from pathlib import Path
+
+from noria.compare.forecast import Forecast, forecast
+from noria.compare.measure import Measurer, remaining
+from noria.compare.page import check_free, write_page
+from noria.compare.summary import Summary, summarise
+from noria.compare.task import Level, Task
+from noria.compare.work import open_work
+from noria.llm import LLM
+
+
+def run_comparison(
+    task: Task,
+    out: Path,
+    *,
+    restart: bool,
+    open_level: Callable[[Level], LLM],
+    agree: Callable[[Forecast], None],
+    notify: Callable[[str], None],
+) -> Summary:
+    """`agree` hears the cost before any of it is spent, and may raise."""
+    check_free(out)
+    with open_work(out.with_name(f"{out.name}.work")) as work:
+        work.adopt(task, restart, notify)
+        if cost := forecast(task, work):
+            agree(cost)
+            work.forget("finished")
+        for level in task.levels:
+            if remaining(task, work, level):
+                # Nothing keeps the model, so it is closed before the next one opens.
+                Measurer(task, work, level, open_level(level), notify).run()
+        summary = summarise(task, work)
+        work.drop_logits()
+        write_page(summary, out, work.folder)
+        work.put(True, "finished")
+    return summary

@@ -1,0 +1,119 @@
+"""Reads a file of prompts, a row at a time: text with a prompt on each line, or JSON Lines."""
+
+import codecs
+import io
+import json
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from noria._core import NoriaError, format_size
+from noria.sizes import MiB
+
+LONGEST_LINE = 4 * MiB
+JSON_SUFFIXES = (".jsonl", ".ndjson", ".json")
+OTHER_SUFFIXES = (".csv", ".tsv", ".xlsx", ".xls", ".ods", ".docx", ".rtf", ".pdf", ".parquet")
+FORMATS = 'text with a prompt on each line, or JSON Lines of {"prompt": ...} or {"messages": [...]}'
+
+# UTF-32's marks come first, since one of them starts with UTF-16's.
+MARKS = {
+    codecs.BOM_UTF32_LE: "utf-32",
+    codecs.BOM_UTF32_BE: "utf-32",
+    codecs.BOM_UTF16_LE: "utf-16",
+    codecs.BOM_UTF16_BE: "utf-16",
+}
+SURROGATE = re.compile("[\ud800-\udfff]")
+JSON_ROW = re.compile(r"""[\[{].*["'](prompt|messages)["']\s*:""", re.IGNORECASE)
+
+
+@dataclass(frozen=True)
+class Row:
+    line: int
+    prompt: str | list[dict[str, Any]]
+    fields: dict[str, Any] = field(default_factory=dict)
+    """The other members of a JSON row, such as its id."""
+
+
+@dataclass(frozen=True)
+class BadRow:
+    line: int
+    cause: str
+
+
+def read_rows(path: Path) -> Iterator[Row | BadRow]:
+    """Skips blank lines. A fault in one line gives a BadRow, and one in the whole file raises NoriaError."""
+    suffix = path.suffix.lower()
+    if suffix in OTHER_SUFFIXES:
+        raise NoriaError(f"{path} is a {suffix} file; give {FORMATS}")
+    is_json = True if suffix in JSON_SUFFIXES else None
+    for number, line in _lines(path):
+        looks_like_json = JSON_ROW.match(line) is not None
+        if is_json is None:
+            is_json = looks_like_json or line in ("{", "[")
+        if SURROGATE.search(line):
+            yield BadRow(number, "it is not valid UTF-8; save the file as UTF-8")
+        elif is_json:
+            yield _json_row(number, line)
+        elif looks_like_json:
+            yield BadRow(number, "it is JSON, but the file starts with plain text; use one or the other")
+        else:
+            yield Row(number, line)
+
+
+def _lines(path: Path) -> Iterator[tuple[int, str]]:
+    try:
+        with path.open("rb") as file:
+            start = file.peek(4)
+            encoding = next((name for mark, name in MARKS.items() if start.startswith(mark)), "utf-8")
+            text = io.TextIOWrapper(file, encoding, errors="surrogateescape")
+            for number, line in enumerate(iter(lambda: text.readline(LONGEST_LINE + 1), ""), start=1):
+                if "\0" in line:
+                    raise NoriaError(
+                        f"{path}, line {number}: it has zero bytes, so the file is not text, or is UTF-16 "
+                        "without a byte order mark; save it as UTF-8"
+                    )
+                if len(line) > LONGEST_LINE:
+                    raise NoriaError(f"{path}, line {number}: it is longer than {format_size(LONGEST_LINE)}")
+                # Files that were joined have marks in the middle too.
+                if line := line.lstrip("\ufeff").strip():
+                    yield number, line
+    except UnicodeError as error:
+        raise NoriaError(f"{path} is cut short or damaged: {error}") from None
+    except OSError as error:
+        raise NoriaError(f"cannot read {path}: {error.strerror}") from None
+
+
+def _json_row(number: int, line: str) -> Row | BadRow:
+    try:
+        fields = json.loads(line)
+        json.dumps(fields, ensure_ascii=False).encode()
+    except json.JSONDecodeError as error:
+        hint = (
+            "; each line must be one whole object"
+            if error.pos == len(line) or error.msg == "Extra data"
+            else ""
+        )
+        return BadRow(number, f"it is not valid JSON ({error.msg}, column {error.colno}){hint}")
+    except UnicodeError:
+        return BadRow(number, "it has a \\u escape that is only half of a character")
+    except (ValueError, RecursionError):
+        return BadRow(number, "its JSON is nested too deeply, or has too long a number")
+    keys = [key for key in ("prompt", "messages") if isinstance(fields, dict) and fields.get(key) is not None]
+    if len(keys) != 1:
+        return BadRow(number, 'it must be one object, with either "prompt" or "messages"')
+    prompt = fields.pop(keys[0])
+    if keys == ["prompt"] and not (isinstance(prompt, str) and prompt.strip()):
+        return BadRow(number, '"prompt" must be text, and not empty')
+    if keys == ["messages"] and not (isinstance(prompt, list) and prompt and all(map(_is_message, prompt))):
+        return BadRow(number, '"messages" must be a list of objects, each with a "role" and a "content"')
+    return Row(number, prompt, fields)
+
+
+def _is_message(value: Any) -> bool:
+    return (
+        isinstance(value, dict)
+        and isinstance(value.get("role"), str)
+        and ("content" in value or "tool_calls" in value)
+    )
