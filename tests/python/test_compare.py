@@ -124,8 +124,8 @@ def test_the_default_levels(home, monkeypatch):
     assert full["kl_divergence"] == 0 < eight["kl_divergence"] < four["kl_divergence"]
 
     ARGUMENTS[1] = str(models[1].folder)
-    with pytest.raises(NoriaError, match="8"):
-        compare("--levels", "full,8bit")
+    done = CliRunner().invoke(app, ARGUMENTS)
+    assert "Leaving out 8bit" in done.stderr
 
 
 @pytest.mark.parametrize(

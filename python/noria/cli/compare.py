@@ -11,6 +11,7 @@ from typer import Argument, Option
 from noria._core import NoriaError
 from noria.cli import options
 from noria.cli.run import Switch
+from noria.compression import prepare
 from noria.llm import LLM
 from noria.printable import printable
 from noria.settings import EngineSettings, GenerationOptions, whole_number
@@ -88,8 +89,6 @@ def _notify(message: str) -> None:
 
 
 def _open(level: Level) -> LLM:
-    from noria.compression import prepare
-
     return options.open_model(prepare(level.model, level.settings, for_text=True), level.settings)
 
 

@@ -104,7 +104,10 @@ def choose_levels(
         if wanted.count(name) > 1:
             raise NoriaError(f"--levels has {name!r} twice")
         try:
-            levels.append(_level(model, name, settings))
+            level = _level(model, name, settings)
+            if names is None and levels and level.plan.weight_bytes >= levels[0].plan.weight_bytes:
+                raise NoriaError("the model is no larger as it is")
+            levels.append(level)
         except NoriaError as error:
             if names is not None or name == "full":
                 raise
