@@ -6,7 +6,6 @@ import os
 import re
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
@@ -66,7 +65,6 @@ class Task:
             "the settings": digest(shaping),
             # Their rounding differs by about as much as 8-bit weights do.
             "the device": digest([self.levels[0].plan.device, _core.instruction_set()]),
-            "Noria's version": version("noria"),
         }
 
 
