@@ -114,7 +114,7 @@ def test_figures_and_one_model_at_a_time(home, monkeypatch):
 
 
 def test_the_default_levels(home, monkeypatch):
-    save_byte_tokenizer(save_model(home / "even", hidden_size=256, intermediate_size=256, head_dim=64))
+    save_byte_tokenizer(save_model(home / "even", hidden_size=192, intermediate_size=256, head_dim=32))
     monkeypatch.setitem(globals(), "ARGUMENTS", ["compare", "./even", "prompts.jsonl", "--max-tokens", "12"])
     summary, said = compare()
     assert "for weights, which are kept" in said
@@ -209,6 +209,7 @@ def test_refusals(home, monkeypatch):
         (["--levels", "full,full"], "twice"),
         (["--levels", "full,4bits"], "'4bits' is not full, 8bit, 4bit"),
         (["--levels", "full,larger"], "vocabulary of 302"),
+        (["--memory", "100M"], "the least that will do is 160M"),
         (["--max-tokens", "0"], "--max-tokens must be"),
         (["--out", "absent/page.html"], "no folder absent"),
         (["--raw"], "line 2, at level full: messages"),
@@ -217,8 +218,21 @@ def test_refusals(home, monkeypatch):
         with pytest.raises(NoriaError, match=message):
             compare(*more)
     monkeypatch.setattr(forecast, "SPARE_DISK", 1 << 60)
-    with pytest.raises(NoriaError, match=r"logits need up to .* free"):
+    with pytest.raises(NoriaError, match=r"needs up to .* free; use fewer prompts"):
         compare("--restart")
+
+
+def test_the_least_budget_holds_and_never_cuts_an_answer(home):
+    least = 160 << 20
+    script = """
+import atexit, noria.cli
+atexit.register(lambda: print(noria._core.peak_resident_memory()))
+noria.cli.main()"""
+    assert int(run_python(script, *ARGUMENTS, "--memory", str(least)).stdout.split()[-1]) <= least
+
+    edit_json(home / "model/config.json", max_position_embeddings=1_000_000)
+    more = ["--memory", least, "--max-tokens", 900_000]
+    assert_refused(run_noria(*ARGUMENTS, *more), "line 1", "raise --memory")
 
 
 def test_the_command(home):

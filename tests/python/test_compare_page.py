@@ -18,12 +18,12 @@ def marks(*texts):
 
 def test_words_are_marked_in_any_script():
     assert marks("The cat sat on it.", "The dog sat on it.", "The cat sat on it!") == [
-        [" cat", "."],
-        [" dog"],
+        ["cat", "."],
+        ["dog"],
         ["!"],
     ]
     assert marks("法国的首都是巴黎。", "法国的首都是里昂。") == [["巴黎"], ["里昂"]]
-    assert marks("यह किताब अच्छी है", "यह कितना अच्छी है") == [[" किताब"], [" कितना"]]
+    assert marks("यह किताब अच्छी है", "यह कितना अच्छी है") == [["किताब"], ["कितना"]]
     assert marks("Up the hill", "Down the lane") == [["Up the hill"], ["Down the lane"]]
 
 

@@ -96,5 +96,11 @@ def mark_differences(texts: Sequence[str]) -> list[list[tuple[str, bool]]]:
 
 
 def _pieces(words: list[str], same: set[int]) -> list[tuple[str, bool]]:
-    runs = groupby(enumerate(words), lambda item: item[0] not in same)
-    return [("".join(word for _, word in run), differs) for differs, run in runs]
+    pieces = []
+    for differs, run in groupby(enumerate(words), lambda item: item[0] not in same):
+        text = "".join(word for _, word in run)
+        if differs and text.startswith(" ") and not text.isspace():  # A mark starts at its first word.
+            pieces.append((" ", False))
+            text = text[1:]
+        pieces.append((text, differs))
+    return pieces

@@ -2,12 +2,14 @@
 
 import shutil
 from dataclasses import dataclass
+from pathlib import Path
 
 from noria._core import NoriaError, format_size
 from noria.compare import measure
 from noria.compare.measure import Remaining
 from noria.compare.task import Level, Task
 from noria.compare.work import Work
+from noria.compression.copies import cache_folder
 from noria.sizes import MiB
 from noria.speed import Limits, expected_speed, measure_limits, pass_seconds
 
@@ -30,7 +32,7 @@ class Forecast:
 
 
 def forecast(task: Task, work: Work) -> Forecast | None:
-    """None if nothing is left to do. Raises NoriaError if the reference's logits might not fit."""
+    """None if nothing is left to do. Raises NoriaError if the disk might fill."""
     pending = [(level, left) for level in task.levels if (left := measure.remaining(task, work, level))]
     if not pending:
         return None
@@ -40,17 +42,29 @@ def forecast(task: Task, work: Work) -> Forecast | None:
         answer = work.get("answer", reference, index)
         rows += len(answer["token_ids"]) if answer else _longest_answer(task)
     logits_bytes = rows * reference.plan.vocabulary * measure.FLOAT_BYTES
-    if logits_bytes + SPARE_DISK > (free := shutil.disk_usage(work.folder).free):
-        raise NoriaError(
-            f"the reference's logits need up to {format_size(logits_bytes)}, but {work.folder} has "
-            f"{format_size(free)} free; use fewer prompts, a lower --max-tokens, or --out on a larger disk"
-        )
+    copy_bytes = sum(level.disk_bytes for level, _ in pending if level.settings.compression)
+    _check_disk(work.folder, logits_bytes, copy_bytes)
     limits = measure_limits(reference.plan, reference.folder)
     return Forecast(
         logits_bytes,
         sum(level.disk_bytes for level, _ in pending),
         sum(level.compress_seconds + _running_seconds(task, level, left, limits) for level, left in pending),
     )
+
+
+def _check_disk(folder: Path, logits_bytes: int, copy_bytes: int) -> None:
+    """Compression checks for itself too, but only once the levels before it have run."""
+    cache = next(path for path in (cache_folder(), *cache_folder().parents) if path.exists())
+    logits = (folder, logits_bytes, "use fewer prompts, a lower --max-tokens, or --out on a larger disk")
+    copies = (cache, copy_bytes, "use fewer --levels, or set NORIA_CACHE to a folder on a larger disk")
+    together = logits_bytes + copy_bytes if cache.stat().st_dev == folder.stat().st_dev else 0
+    for place, size, remedy in sorted([logits, copies], key=lambda need: -need[1]):
+        needed, free = max(size, together) + SPARE_DISK, shutil.disk_usage(place).free
+        if size and needed > free:
+            raise NoriaError(
+                f"the comparison needs up to {format_size(needed)} of disk, but {place} has "
+                f"{format_size(free)} free; {remedy}"
+            )
 
 
 def _longest_answer(task: Task) -> int:

@@ -122,13 +122,25 @@ class Measurer:
                 work.put(tokens, "partial", level, index)
 
         with self._blaming(index):
+            prompt = work.get("prompt", sample=index)
+            self._check_room(len(prompt))
             stream = self._greedy(
-                work.get("prompt", sample=index) + tokens,
+                prompt + tokens,
                 self._task.max_tokens - len(tokens),
                 work.get("vocabulary")["end_tokens"],
             )
         stream.listener = listen
         return stream
+
+    def _check_room(self, prompt_tokens: int) -> None:
+        """An answer that the budget cut short would not hold under another budget."""
+        plan = self._llm.plan
+        needed = min(prompt_tokens + self._task.max_tokens, plan.model_context)
+        if needed > plan.context:
+            raise NoriaError(
+                f"prompt and answer may take {needed} tokens, but this memory budget has room for "
+                f"{plan.context}; raise --memory, or lower --max-tokens"
+            )
 
     def _text(self, index: int, tokens: list[int], ended: bool) -> str:
         is_turn = self._tokenizer.template and not self._task.options.get("raw")

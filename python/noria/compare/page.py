@@ -14,6 +14,10 @@ from noria._core import NoriaError, format_size
 from noria.compare.differences import mark_differences
 from noria.compare.summary import HEADINGS, Summary, describe_divergence, table_rows
 from noria.printable import printable
+from noria.sizes import MiB
+
+# What the process takes while matplotlib draws, with room for the answers.
+PAGE_MEMORY = 160 * MiB
 
 
 def _seal(digest: str) -> bytes:

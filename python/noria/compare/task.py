@@ -24,6 +24,7 @@ BAD_ROWS_SHOWN = 3
 
 # The files of a model's folder, beside its weights, that its answers depend on.
 SIDE_FILES = re.compile(r".*(config|tokenizer|_tokens|chat_template).*\.(json|jinja|model)|.*tiktoken.*")
+COMMIT = re.compile(r"[0-9a-f]{40}")
 
 
 def digest(value: Any) -> str:
@@ -133,8 +134,10 @@ def _level(model: str, name: str, settings: EngineSettings) -> Level:
             raise NoriaError(f"the level {name!r} is not {', '.join(STANDARD_LEVELS)}, a path or a hub id")
         model = name
     folder = locate(model, settings, weights=False)
-    # A hub model's folder is named for its commit, and its files come and go.
-    source = [str(folder.resolve()), _stamps(folder) if _local(model) else model]
+    # A hub model's files come and go in the cache, under the name of its commit.
+    source = (
+        [str(folder.resolve()), _stamps(folder)] if _local(model) else [model, COMMIT.findall(str(folder))]
+    )
     if name in STANDARD_LEVELS[1:]:
         settings = replace(settings, compression=name)
         cost = compression.estimate(model, name, settings)
