@@ -66,7 +66,6 @@ class Quantisation {
 
  private:
   virtual bool is_stored(const Stock& stock, const Wanted& wanted) const = 0;
-  virtual bool could_hold(const Wanted& /*wanted*/) const { return true; }
 
   std::set<std::string> excepted_names_;
   std::vector<std::string> excepted_patterns_;

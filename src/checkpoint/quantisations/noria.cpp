@@ -50,7 +50,7 @@ class NoriaQuantisation final : public Quantisation {
     return stored_format(stock, wanted).has_value();
   }
 
-  bool could_hold(const Wanted& wanted) const override { return wanted.columns % usual_.column_unit() == 0; }
+  bool can_hold(const Wanted& wanted) const override { return wanted.columns % usual_.column_unit() == 0; }
 
   Format usual_;
   Config own_formats_;
