@@ -139,7 +139,7 @@ def _announce(copy: Copy, record: Record, source: Source, layout: _core.Compress
     )
     if download:
         print(
-            f"This downloads {format_size(download)}, which takes up to {format_size(held)} of disk meanwhile",
+            f"This downloads {format_size(download)}, which takes up to {format_size(held)} meanwhile",
             file=sys.stderr,
         )
     if download >= LARGE_DOWNLOAD and ask and sys.stdin.isatty() and sys.stderr.isatty():
