@@ -10,6 +10,7 @@ import sys
 import sysconfig
 import time
 from collections.abc import Callable
+from pathlib import Path
 
 SHORT_PROMPT = 8
 CONTEXT = 1024
@@ -26,7 +27,11 @@ def open_llama_cpp(path: str, threads: int) -> tuple[Forward, str]:
     from llama_cpp import _internals
 
     llama_cpp.llama_backend_init()
-    model = _internals.LlamaModel(path_model=path, params=llama_cpp.llama_model_default_params())
+    settings = llama_cpp.llama_model_default_params()
+    # Repacking copies the weights, so a model that does not fit would be killed.
+    available_kib = int(Path("/proc/meminfo").read_text().split("MemAvailable:")[1].split()[0])
+    settings.use_extra_bufts = Path(path).stat().st_size < 0.9 * 1024 * available_kib
+    model = _internals.LlamaModel(path_model=path, params=settings)
     parameters = llama_cpp.llama_context_default_params()
     parameters.n_ctx = CONTEXT
     parameters.n_threads = parameters.n_threads_batch = threads

@@ -2,9 +2,11 @@
 
 import argparse
 import json
+import shutil
 import statistics
 import subprocess
 import sys
+import time
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -50,33 +52,32 @@ def run_for_json(command: Sequence[object], log: Path, seconds: float | None = N
     return json.loads(done.stdout.splitlines()[-1])
 
 
-def command_for(engine: str, options: argparse.Namespace) -> list[object]:
-    work, passes, shape, config = options.work, options.passes, options.shape, SHAPES[options.shape]
+def model_for(engine: str, options: argparse.Namespace) -> Path:
+    name, config = options.shape, SHAPES[options.shape]
     if options.layers:
-        shape, config = f"{shape}-{options.layers}-layers", config | {"num_hidden_layers": options.layers}
-    models = work / "models"
-    folder = write_safetensors(models / shape, config)
+        name, config = f"{name}-{options.layers}-layers", config | {"num_hidden_layers": options.layers}
+    models: Path = options.work / "models"
+    if options.q4_k_m:
+        return write_gguf(models / f"{name}-Q4_K_M.gguf", config, "Q4_K_M")
+    if engine.endswith("llama.cpp"):
+        return write_gguf(models / f"{name}.gguf", config)
+    return write_safetensors(models / name, config)
+
+
+def command_for(engine: str, options: argparse.Namespace) -> list[object]:
+    model = model_for(engine, options)
     if engine == "noria":
-        return [
-            *NORIA,
-            "bench",
-            folder,
-            "--json",
-            "--device",
-            "cpu",
-            "--prompt-tokens",
-            PROMPT_TOKENS,
-            "--max-tokens",
-            passes,
-        ]
-    model = folder if engine == "airllm" else write_gguf(models / f"{shape}.gguf", config)
+        lengths = ["--prompt-tokens", PROMPT_TOKENS, "--max-tokens", options.passes]
+        return [*NORIA, "bench", model, "--json", "--device", "cpu", *lengths]
     script = Path(__file__).with_name("peer.py")
-    command = [peer_python(engine, work / "peers"), script, engine, model, _core.thread_count()]
-    if engine == "airllm" and not (folder / "splitted_model").exists():
-        run_for_json([*command, 1, 1], work / "log.txt")  # It first makes its copy, which is not timed.
+    command = [peer_python(engine, options.work / "peers"), script, engine, model, _core.thread_count()]
+    if engine == "airllm" and not (model / "splitted_model").exists():
+        run_for_json(
+            [*command, 1, 1], options.work / "log.txt"
+        )  # It first makes its copy, which is not timed.
     # An engine that caches experts is timed once its cache is warm.
-    warm_up = WARM_UP_PASSES if "num_experts" in config and engine != "airllm" else 0
-    return [*command, PROMPT_TOKENS, passes, "cpu", warm_up]
+    warm_up = WARM_UP_PASSES if "num_experts" in SHAPES[options.shape] and engine != "airllm" else 0
+    return [*command, PROMPT_TOKENS, options.passes, "cpu", warm_up]
 
 
 def cell(results: list[Any], path: str, style: str) -> str:
@@ -135,6 +136,30 @@ def check_memory(options: argparse.Namespace) -> None:
             print(f"| {folder.name} | {label} | {share:.0%} | {peak} |", flush=True)
 
 
+def time_compression(options: argparse.Namespace) -> None:
+    print(
+        "| Level | Size | Compressing, s | Decode in 2 GiB, tokens/s | of the limit |\n|---|--:|--:|--:|--:|"
+    )
+    log, source = options.work / "log.txt", model_for("noria", options)
+    for level in ("4bit", "8bit"):
+        copy = source.with_name(f"{source.name}-{level}")
+        drop_cached(source)
+        start = time.perf_counter()
+        subprocess.run(
+            [*NORIA, "compress", source, "--to", level, "--out", copy], check=True, capture_output=True
+        )
+        seconds = time.perf_counter() - start
+        size = _core.format_size(sum(file.stat().st_size for file in copy.iterdir()))
+        command = [*NORIA, "bench", copy, "--json", "--device", "cpu", "--memory", "2G", "--prompt-tokens", 8]
+        runs = [run_for_json([*command, "--max-tokens", options.passes], log) for _ in range(options.rounds)]
+        cells = " | ".join(cell(runs, path, style) for _, path, style in COLUMNS[:2])
+        print(f"| {level} | {size} | {seconds:.0f} | {cells} |", flush=True)
+        shutil.rmtree(copy)
+
+
+TABLES = {"speed": compare_speed, "memory": check_memory, "compression": time_compression}
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.ArgumentDefaultsHelpFormatter
@@ -145,19 +170,18 @@ def main() -> None:
     )
     parser.add_argument("--shape", choices=SHAPES, default="8b", help="which model")
     parser.add_argument("--layers", type=int, help="fewer than the shape has, to save disk")
+    parser.add_argument("--q4-k-m", action="store_true", help="give all engines one 4-bit GGUF")
     parser.add_argument("--engines", nargs="+", choices=engines, default=engines, help="what to time")
     parser.add_argument("--free", nargs="+", default=["8G", "all"], help="how much memory to leave free")
     parser.add_argument(
         "--rounds", type=int, default=3, help="runs of each case; cells give median and range"
     )
     parser.add_argument("--passes", type=int, default=8, help="decoding passes in each run")
-    parser.add_argument("--only", choices=["speed", "memory"], help="print one of the two tables")
+    parser.add_argument("--only", choices=list(TABLES), help="print one table; by default, speed and memory")
     options = parser.parse_args()
-    options.work.mkdir(parents=True, exist_ok=True)
-    if options.only != "memory":
-        compare_speed(options)
-    if options.only != "speed":
-        check_memory(options)
+    (options.work / "models").mkdir(parents=True, exist_ok=True)
+    for table in [options.only] if options.only else ["speed", "memory"]:
+        TABLES[table](options)
 
 
 if __name__ == "__main__":

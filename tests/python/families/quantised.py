@@ -81,7 +81,9 @@ PACKED = {
     "packed-qwen2": stored_as(PackQuantized(scale_type=torch.float16), qwen32, shards=2),
     "packed-phi3-8-bits-channel": stored_as(packed(8, None, symmetric=False), phi32),
     "packed-llama-order": stored_as(packed(actorder="group"), llama32),
-    "packed-qwen3_moe-order-zeros": stored_as(packed(symmetric=False, actorder="group"), moe32.but(moe_intermediate_size=64)),
+    "packed-qwen3_moe-order-zeros": stored_as(
+        packed(symmetric=False, actorder="group"), moe32.but(moe_intermediate_size=64)
+    ),
     "packed-llama-schemes": stored_as(PackQuantized(SCHEMES), llama32),
     # Its heads do not start where words of zero points do.
     "packed-deepseek_v3-zeros": stored_as(
