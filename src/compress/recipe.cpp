@@ -124,9 +124,9 @@ Recipe::Recipe(const std::filesystem::path& folder, Level level, const std::stri
     conversions.push_back(fits && !is_gate ? compressed(claim, usual) : kept(claim));
   }
 
-  // At 4 bits a head loses more than all the layers gain over NF4, so it gets 5. One that is
-  // tied stays as it is: it is the embedding too, and GPT-2's suffers even at 8 bits.
-  if (!model.tied && model.hidden % usual.column_unit() == 0) {
+  // At 4 bits a head loses more than all the layers gain over NF4, so it gets 5. One that is tied stays as it
+  // is, being the embedding too. So does one after a LayerNorm: GPT-2's suffers badly even at 8 bits.
+  if (!model.tied && model.final_norm.kind == NormKind::rms && model.hidden % usual.column_unit() == 0) {
     Conversion head = compressed(claims[last_table], level == Level::four_bits ? Format::of<Q5_0>() : usual);
     if (level == Level::eight_bits || mean_bits(conversions, head) <= most_mean_bits) {
       settings["tensor_formats"][head.name] = head.format.name();
