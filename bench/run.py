@@ -95,11 +95,11 @@ def compare_speed(options: argparse.Namespace) -> None:
     for free in options.free:
         results: dict[str, list[Any]] = {engine: [] for engine in commands}
         # Engines take turns, so that a drifting machine treats them alike.
-        for _ in range(options.rounds):
-            for engine, command in commands.items():
+        drop_cached(options.work / "models")
+        with free_memory(None if free == "all" else parse_size(free)):
+            for engine, command in list(commands.items()) * options.rounds:
                 drop_cached(options.work / "models")
-                with free_memory(None if free == "all" else parse_size(free)):
-                    results[engine].append(run_for_json(command, options.work / "log.txt"))
+                results[engine].append(run_for_json(command, options.work / "log.txt"))
                 with (options.work / "results.jsonl").open("a") as record:
                     print(json.dumps({"free": free, "engine": engine} | results[engine][-1]), file=record)
         for engine, runs in results.items():

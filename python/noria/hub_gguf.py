@@ -44,9 +44,9 @@ def _models(files: Iterable[str]) -> Models:
 
 
 def _matching(models: Models, wanted: str) -> list[str]:
-    """Q4_K is not Q4_K_M, and F16 is not BF16. A model's whole name wins."""
+    """Q4_K is not Q4_K_M or UD-Q4_K, and F16 is not BF16. A model's whole name wins."""
     wanted = PART.sub("", wanted.lower()).removesuffix(".gguf")
-    word = re.compile(rf"(?<![a-z\d]){re.escape(wanted)}(?!\w)", re.IGNORECASE)
+    word = re.compile(rf"(?<![a-z\d])(?<!UD-){re.escape(wanted)}(?!\w)", re.IGNORECASE)
     named = [name for name in models if name.lower() == wanted]
     return named or [name for name in models if word.search(name)]
 

@@ -8,6 +8,7 @@ import torch
 from safetensors.torch import load_file
 
 from families.case import write_checkpoint
+from families.quantisers import ALLOWANCE
 from noria.compression import compress
 from noria.settings import EngineSettings
 
@@ -41,6 +42,9 @@ def digests(folder):
 
 class Rounder:
     """A case's quantiser. The checkpoint keeps its weights, and the oracle gets what Noria makes of them."""
+
+    rounds_inputs = True
+    allowance = ALLOWANCE
 
     def __init__(self, case, level, scratch):
         self.config = {}

@@ -65,3 +65,15 @@ class Handler(BaseHTTPRequestHandler):
         return None
 
     do_GET = do_HEAD
+
+
+def serving(folder, home, monkeypatch):
+    """The body of a fixture: a hub that has `folder`, and an empty cache in `home`."""
+    server = MockHub(folder)
+    monkeypatch.setenv("HF_ENDPOINT", server.url)
+    monkeypatch.setenv("HF_HOME", str(home))
+    for name in ("HF_HUB_CACHE", "HF_HUB_OFFLINE", "HF_TOKEN"):
+        monkeypatch.delenv(name, raising=False)
+    yield server
+    server.shutdown()
+    server.server_close()

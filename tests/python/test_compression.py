@@ -30,8 +30,11 @@ def widened(name):
     case = PUBLISHED[name]
     text = case.config.get("text_config", case.config)
     sizes = {"hidden_size": 96, "kv_lora_rank": 64, "intermediate_size": 64, "ffn_hidden_size": 64}
-    if any(part in str(text.get("rope_scaling")) for part in ("long_factor", "mrope_section")):
+    is_tuned = any(part in str(text.get("rope_scaling")) for part in ("long_factor", "mrope_section"))
+    if is_tuned and "head_dim" not in text:
         del sizes["hidden_size"]  # These suit one head size.
+    if text.get("model_type") == "gpt2":
+        sizes = {"n_embd": 96}
     changes = {key: size for key, size in sizes.items() if key in text and text[key] % 32}
     if text.get("model_type") == "qwen":
         changes |= {"kv_channels": 16}

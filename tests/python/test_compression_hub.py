@@ -8,7 +8,7 @@ import pytest
 
 from compressed import digests, make_copy
 from families import QUANTISED
-from mock_hub import MockHub
+from mock_hub import serving
 from support import assert_refused, json_from, run_noria
 from test_compression_work import KILLED_AT
 from torch_files import save_bin
@@ -19,14 +19,7 @@ COMPRESS = ["compress", "org/model", "--to", "4bit"]
 @pytest.fixture
 def hub(own_wide, tmp_path, monkeypatch):
     (own_wide / "LICENSE").write_text("Do as you like.")
-    server = MockHub(own_wide)
-    monkeypatch.setenv("HF_ENDPOINT", server.url)
-    monkeypatch.setenv("HF_HOME", str(tmp_path / "home"))
-    for name in ("HF_HUB_CACHE", "HF_HUB_OFFLINE", "HF_TOKEN"):
-        monkeypatch.delenv(name, raising=False)
-    yield server
-    server.shutdown()
-    server.server_close()
+    yield from serving(own_wide, tmp_path / "home", monkeypatch)
 
 
 def assert_same_as_from_a_folder(hub, tmp_path):
@@ -82,7 +75,8 @@ def test_bin_shards(hub, tmp_path):
 
 
 def test_a_damaged_download_is_never_compressed(hub, tmp_path):
-    hub.on_shard = lambda out, body: out.write(body[:-1] + bytes([body[-1] ^ 1]))
+    shards = {path.read_bytes() for path in hub.folder.glob("*.safetensors")}
+    hub.on_shard = lambda out, body: out.write(body[:-1] + bytes([body[-1] ^ (body in shards)]))
     assert_refused(run_noria(*COMPRESS, "--out", tmp_path / "out"), "checksum")
     hub.on_shard = None
     assert_same_as_from_a_folder(hub, tmp_path)

@@ -22,6 +22,7 @@ from noria.settings import EngineSettings
 from noria.sizes import MiB
 from shapes import llama_config
 from support import NORIA, assert_refused, json_from, run_noria, run_python, save_model
+from torch_files import save_bin
 
 # Dies just before the Nth flush or removal that Python makes, of which each step of the work has some.
 KILLED_AT = """
@@ -186,6 +187,26 @@ def test_the_original_is_deleted_only_after_the_copy_is_verified(wide, own_wide)
     shutil.copytree(wide, own_wide, dirs_exist_ok=True)
     with pytest.raises(NoriaError, match="all that is left"):
         LLM(own_wide, compression="4bit")
+
+
+def test_every_copy_is_guarded_once_the_original_is_gone(wide, own_wide):
+    (own_wide / "README.md").write_text("A model.")
+    save_bin(wide, own_wide.with_name("bin")).rename(own_wide / "pytorch_model.bin")
+    eight = compress(own_wide, "8bit", EngineSettings())
+    four = compress(own_wide, "4bit", EngineSettings(), delete_original=True)
+    (four / "README.md").unlink()
+    assert LLM(own_wide, compression="4bit").folder == four
+    assert_refused(run_noria("cache", "remove", eight.name), "--force")
+    shutil.copytree(wide, own_wide, dirs_exist_ok=True)
+    with pytest.raises(NoriaError, match="all that is left"):
+        LLM(own_wide, compression="4bit")
+
+
+def test_a_side_file_that_the_source_drops_leaves_the_copy(own_wide):
+    (own_wide / "generation_config.json").write_text('{"max_new_tokens": 1}')
+    assert len(LLM(own_wide, compression="4bit").generate([5], end_tokens=[]).token_ids) == 1
+    (own_wide / "generation_config.json").unlink()
+    assert len(LLM(own_wide, compression="4bit", context=9).generate([5], end_tokens=[]).token_ids) == 8
 
 
 def test_the_cache_lists_and_removes_only_what_noria_wrote(wide, noria_cache):

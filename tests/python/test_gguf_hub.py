@@ -3,7 +3,7 @@
 import pytest
 
 from ggufs.vocabularies import pieces, write_with
-from mock_hub import MockHub
+from mock_hub import serving
 from noria import LLM
 from support import assert_refused, json_from, run_noria
 
@@ -25,14 +25,7 @@ def repository(tmp_path_factory):
 
 @pytest.fixture
 def hub(repository, tmp_path, monkeypatch):
-    server = MockHub(repository)
-    monkeypatch.setenv("HF_ENDPOINT", server.url)
-    monkeypatch.setenv("HF_HOME", str(tmp_path / "home"))
-    for name in ("HF_HUB_CACHE", "HF_HUB_OFFLINE", "HF_TOKEN"):
-        monkeypatch.delenv(name, raising=False)
-    yield server
-    server.shutdown()
-    server.server_close()
+    yield from serving(repository, tmp_path / "home", monkeypatch)
 
 
 @pytest.fixture(scope="module")

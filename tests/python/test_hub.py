@@ -9,7 +9,7 @@ import time
 
 import pytest
 
-from mock_hub import MockHub
+from mock_hub import serving
 from noria import LLM
 from shapes import SHAPES
 from support import NORIA, assert_refused, edit_json, json_from, run_noria, save_model
@@ -21,14 +21,7 @@ RUN = ["run", "org/model", "Hi", "--max-tokens", "4"]
 
 @pytest.fixture
 def hub(own_tiny, tmp_path, monkeypatch):
-    server = MockHub(own_tiny)
-    monkeypatch.setenv("HF_ENDPOINT", server.url)
-    monkeypatch.setenv("HF_HOME", str(tmp_path / "home"))
-    for name in ("HF_HUB_CACHE", "HF_HUB_OFFLINE", "HF_TOKEN"):
-        monkeypatch.delenv(name, raising=False)
-    yield server
-    server.shutdown()
-    server.server_close()
+    yield from serving(own_tiny, tmp_path / "home", monkeypatch)
 
 
 @pytest.fixture(scope="module")

@@ -31,10 +31,11 @@ def run_comparison(
         )
     check_free(out)
     with open_work(out.with_name(f"{out.name}.work")) as work:
-        work.adopt(task, restart, notify)
-        if cost := forecast(task, work):
-            agree(cost)
-            work.forget("finished")
+        with work.all_or_nothing():  # Finished work is discarded only once the user has agreed to more.
+            work.adopt(task, restart, notify)
+            if cost := forecast(task, work):
+                agree(cost)
+                work.forget("finished")
         for level in task.levels:
             if remaining(task, work, level):
                 # Nothing keeps the model, so it is closed before the next one opens.

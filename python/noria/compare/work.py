@@ -57,6 +57,12 @@ class Work:
             set(range(count)) - {row[0] for row in self._database.execute(query, self._key(kind, level))}
         )
 
+    @contextmanager
+    def all_or_nothing(self) -> Iterator[None]:
+        with self._database:
+            self._database.execute("BEGIN")
+            yield
+
     def forget(self, kind: Kind) -> None:
         self._database.execute("DELETE FROM results WHERE kind = ?", (kind,))
 

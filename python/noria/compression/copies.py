@@ -22,6 +22,9 @@ SCRATCH = ".noria-scratch"
 CONFIG = "config.json"
 PARTIAL = ".partial"
 
+# Files that go with a model, and that it runs without.
+PAPER = re.compile(r"README\.md|(?i:[\w-]*(licen[cs]e|notice|copying|use_policy)[\w-]*(\.(txt|md|pdf))?)")
+
 
 @dataclass
 class Record:
@@ -94,7 +97,11 @@ class Copy:
         return CONFIG in record.sizes and all(
             self.has(record, name) if name.endswith(".safetensors") else (self.folder / name).is_file()
             for name in record.sizes
+            if not PAPER.fullmatch(name)
         )
+
+    def has_weights(self, record: Record) -> bool:
+        return any(name.endswith(".safetensors") and self.has(record, name) for name in record.sizes)
 
     def disk_bytes(self, record: Record) -> int:
         total = 0

@@ -2,14 +2,14 @@
 
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 from noria._core import NoriaError, format_size
 from noria.compression.copies import CONFIG, RECORD, Copy, Record
 from noria.compression.estimates import plan_at
 from noria.compression.finding import Model, find_source, is_current
-from noria.compression.levels import check_level, level_of, plan_copy
+from noria.compression.levels import LEVELS, check_level, level_of, plan_copy
 from noria.compression.source import Source
 from noria.compression.work import copy_side_files, verify, write_copy
 from noria.locate import locate
@@ -62,14 +62,34 @@ def compress(
             copy.refuse_if_foreign()
         with _finished(copy, source, level, settings, ask, for_text=False) as record:
             if delete_original:
-                verify(copy, record, settings.family)
-                if not is_current(copy, record, source):
-                    raise NoriaError(f"{source.name} has just changed, so nothing was deleted")
-                record.original_deleted = True
-                copy.save(record)
-                freed = format_size(source.delete_weights())
-                print(f"Verified the copy, and deleted {freed} of original weights", file=sys.stderr)
+                _delete_original(copy, record, source, settings.family)
         return copy.folder
+
+
+def _delete_original(copy: Copy, record: Record, source: Source, family: str | None) -> None:
+    verify(copy, record, family)
+    if not is_current(copy, record, source):
+        raise NoriaError(f"{source.name} has just changed, so nothing was deleted")
+    others = (Copy.cached(source.name, level) for level in LEVELS)
+    with ExitStack() as locks:
+        left = [(copy, record)] if source.owns_weights() else []
+        for other in others if left else []:
+            if (
+                other.folder == copy.folder
+                or not other.read()
+                or not locks.enter_context(other.locked(wait=False))
+            ):
+                continue
+            if (own := other.read()) and is_current(other, own, source):
+                left.append((other, own))
+        for each, own in left:
+            own.original_deleted = True
+            each.save(own)
+        freed = format_size(source.delete_weights())
+        for each, own in left:
+            own.stamps |= source.stamps()  # The same weights in another format may now come to the fore.
+            each.save(own)
+    print(f"Verified the copy, and deleted {freed} of original weights", file=sys.stderr)
 
 
 @contextmanager
@@ -84,9 +104,10 @@ def _finished(
                 f"{copy.folder} holds a {record.level} copy of {record.model}; give another folder"
             )
         if is_current(copy, record, source):
+            copy.clear_scratch()
             if record.side_stamps != source.side_stamps():
                 copy_side_files(copy, record, source)
-        elif record.original_deleted and copy.is_whole(record):
+        elif record.original_deleted and copy.has_weights(record):
             raise NoriaError(
                 f"{source.name} has changed, but {copy.folder} is all that is left of its earlier weights; "
                 "run that folder, or move or remove it first"

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from noria import _core
 from noria.compression.copies import CONFIG, Copy
-from noria.compression.finding import Model, find_source, is_current
+from noria.compression.finding import Model, find_source, gguf_refusal, is_current
 from noria.compression.levels import LEVELS, check_level, config_of_copy, level_of, plan_copy
 from noria.compression.work import unwritten
 from noria.files import read_bytes
@@ -30,6 +30,8 @@ class Estimate:
 
 def plan_at(folder: Path, level: str, settings: EngineSettings, assume_card: bool = False) -> _core.Plan:
     """The plan for a copy of the model in `folder`, from its config alone."""
+    if folder.is_file():
+        raise gguf_refusal(folder)
     if level_of(folder) == level:
         return settings.plan(folder, assume_card)
     plan_copy(folder, level, settings.family)  # A refusal should name the real files.

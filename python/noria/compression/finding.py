@@ -17,20 +17,17 @@ def find_source(model: Model, settings: EngineSettings, token: str | None) -> So
     path = Path(os.path.expanduser(model))  # noqa: PTH111 (Path raises for an unknown user)
     repo, _, variant = str(model).partition(":")
     on_hub = isinstance(model, str) and not path.exists() and HUB_ID.fullmatch(repo)
-    if (on_hub and variant) or _is_gguf(path):
-        raise NoriaError(f"{model} is a GGUF file, which Noria runs as it is and does not compress")
-    if on_hub:
+    if on_hub and not variant:
         from noria.compression.hub_source import HubSource
 
         return HubSource(repo, token)
-    return Source(locate(model, settings, token, weights=False))
+    if on_hub or (folder := locate(model, settings, token, weights=False)).is_file():
+        raise gguf_refusal(model)
+    return Source(folder)
 
 
-def _is_gguf(path: Path) -> bool:
-    if not path.is_file():
-        return False
-    with path.open("rb") as file:
-        return file.read(4) == b"GGUF"
+def gguf_refusal(model: Model) -> NoriaError:
+    return NoriaError(f"{model} is a GGUF file, which Noria runs as it is and does not compress")
 
 
 def is_current(copy: Copy, record: Record, source: Source) -> bool:

@@ -101,11 +101,16 @@ class HubSource(Source):
     def side_stamps(self) -> dict[str, str]:
         return {}  # They change only with the commit.
 
+    def owns_weights(self) -> bool:
+        return bool(self.stamps()) and super().owns_weights()
+
     def delete_weights(self) -> int:
         return super().delete_weights() if self.stamps() else 0
 
     def open(self, scratch: Path, for_text: bool) -> Path:
         names, missing = self._hub.look_up(for_text)
+        if self.stamps() != {"commit": self.folder.name}:
+            raise NoriaError(f"{self.name} has just changed in the hub's cache; run this again")
         if not missing:
             return self.folder
         view = scratch.absolute() / self.folder.name
@@ -118,7 +123,13 @@ class HubSource(Source):
                 leftover.unlink()
 
         single = "model.safetensors" if names[0].endswith(".safetensors") else "pytorch_model.bin"
-        for name in ["config.json", f"{single}.index.json", *names]:
+        for name in [
+            "config.json",
+            "quantize_config.json",
+            "quant_config.json",
+            f"{single}.index.json",
+            *names,
+        ]:
             if (self.folder / name).exists():
                 _point(view / name, self.folder / name)
         for link, file in self._missing.items():

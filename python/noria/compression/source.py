@@ -8,12 +8,13 @@ from pathlib import Path
 
 from noria import _core
 from noria._core import NoriaError
+from noria.compression.copies import PAPER
 from noria.files import NO_VOCABULARY, read_bytes, vocabulary_file
 
 SIDE_FILE = re.compile(
     r"(generation_config|tokenizer|tokenizer_config|special_tokens_map|added_tokens|vocab)\.json"
-    r"|chat_template\.(jinja|json)|(tokenizer|tiktoken)\.model|qwen\.tiktoken|merges\.txt|README\.md"
-    r"|(?i:[\w-]*(licen[cs]e|notice|copying|use_policy)[\w-]*(\.(txt|md|pdf))?)"
+    r"|chat_template\.(jinja|json)|(tokenizer|tiktoken)\.model|qwen\.tiktoken|merges\.txt"
+    f"|{PAPER.pattern}"
 )
 
 
@@ -64,6 +65,10 @@ class Source:
 
     def provide(self, files: Sequence[_core.CompressedFile]) -> None:
         """Makes every header readable, and all that the first of the remaining files is made from."""
+
+    def owns_weights(self) -> bool:
+        """Whether `delete_weights` would delete any, and not only links to them."""
+        return any(_own_blob(path) or not path.is_symlink() for path in self._weights_here())
 
     def delete_weights(self) -> int:
         """Returns the bytes that were freed."""

@@ -81,7 +81,6 @@ def write_copy(
 
     if source.stamps() != stamps:
         raise NoriaError(f"{source.name} changed while it was being compressed; run this again")
-    copy.clear_scratch()
     copy_side_files(copy, record, source)
     index_content = {
         "metadata": {"total_size": sum(file.bytes for file in layout.files)},
@@ -90,10 +89,17 @@ def write_copy(
     for name, content in ((INDEX, index_content), (CONFIG, config_of_copy(source.folder, layout))):
         copy.put(name, json.dumps(content, indent=2).encode())
         copy.note_finished(record, name)
+    copy.clear_scratch()
 
 
 def copy_side_files(copy: Copy, record: Record, source: Source) -> None:
     stamps, paths = source.side_stamps(), source.side_files()
+    # A source that has lost its weights is being cleared away, and the copy needs its own files.
+    if not record.original_deleted and source.stamps() == record.stamps:
+        for name in (record.side_stamps.keys() - stamps.keys()) & set(record.owned):
+            record.sizes.pop(name, None)
+            copy.save(record)
+            (copy.folder / name).unlink(missing_ok=True)
     copy.claim(record, [path.name for path in paths])
     for path in paths:
         copy.put(path.name, path)

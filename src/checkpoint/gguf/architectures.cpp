@@ -176,6 +176,11 @@ void glm4_moe(Translation& file) {
 void deepseek2(Translation& file) {
   deepseek_experts(file);
   if (file.config["scoring_func"] == "sigmoid") file.config["model_type"] = "deepseek_v3";
+  // Early files of V3 and R1 do not give their groups.
+  if (!file.has("expert_group_count") && file.config["model_type"] == "deepseek_v3" &&
+      file.count("expert_count") == 256 && file.config["first_k_dense_replace"] == 3) {
+    file.config.update({{"n_group", 8}, {"topk_group", 4}});
+  }
   file.config.update({
       {"partial_rotary_factor", 1},
       {"q_lora_rank", file.count_or_null("attention.q_lora_rank")},

@@ -111,8 +111,10 @@ void Translation::read_rope() {
   scaling["beta_fast"] = positive("rope.scaling.yarn_beta_fast", 32);
   scaling["beta_slow"] = positive("rope.scaling.yarn_beta_slow", 1);
   scaling["truncate"] = flag("rope.scaling.yarn_truncate", true);
-  if (has("rope.scaling.yarn_attn_factor"))
-    scaling["attention_factor"] = positive("rope.scaling.yarn_attn_factor");
+  // The converter also puts a config's attn_factor here, which is below 1 and which transformers does not
+  // use.
+  if (const double gain = positive("rope.scaling.yarn_attn_factor", 0); gain >= 1)
+    scaling["attention_factor"] = gain;
 }
 
 void Translation::refuse_the_rest() {
