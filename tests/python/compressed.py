@@ -8,6 +8,7 @@ import torch
 from safetensors.torch import load_file
 
 from families.case import write_checkpoint
+from families.layouts import input_major_experts
 from families.quantisers import ALLOWANCE
 from noria.compression import compress
 from noria.settings import EngineSettings
@@ -72,8 +73,11 @@ class Rounder:
         places = {name: part.view(t.shape) for (name, t), part in parts}
         for step in self._case.layout:
             places = step(places, config)
+        turns_stacks = (
+            config.model_type in ("gpt_oss", "llama4_text") or input_major_experts in self._case.layout
+        )
         for name, values in rounded.items():
-            turned = values.ndim == 3 and config.model_type in ("gpt_oss", "llama4_text")
+            turned = config.model_type == "gpt2" or (values.ndim == 3 and turns_stacks)
             flat[places[name]] = values.mT if turned else values
         for tensor, values in zip(state.values(), flat.split(sizes), strict=True):
             tensor.copy_(values.view(tensor.shape))
