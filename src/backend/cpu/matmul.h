@@ -67,18 +67,14 @@ inline void multiply(const Product& product, Scratch& scratch) {
     if constexpr (PlainFormat<Stored>) {
       if (output_major) return multiply_plain<Stored, Layout::output_major>(product, scratch);
       multiply_plain<Stored, Layout::input_major>(product, scratch);
-    } else if constexpr (HasBands<Stored>) {
-      if (product.weight.layout != Stored::stored_layout)
-        return multiply_staged(stage_row<Stored>, product, scratch);
-      multiply_spans<ArithmeticFor<Stored>>(decode_band_span<Stored>, product, scratch);
-    } else if constexpr (PackedFormat<Stored>) {
+    } else if (operand_format(Format::of<Stored>(), product.weight.layout) != Format::of<Stored>()) {
       multiply_staged(stage_row<Stored>, product, scratch);
-    } else if (!output_major) {
-      multiply_staged(stage_row<Stored>, product, scratch);  // Its scales change along the sum.
+    } else if constexpr (HasBands<Stored>) {
+      multiply_spans<ArithmeticFor<Stored>>(decode_band_span<Stored>, product, scratch);
     } else if constexpr (BlockFormat<Stored>) {
       if (product.output.rows == 1) return multiply_one_row<Stored>(product);
       multiply_spans<ArithmeticFor<Stored>>(decode_block_span<Stored>, product, scratch);
-    } else {
+    } else if constexpr (std::is_same_v<Stored, Fp8>) {
       multiply_spans<ArithmeticFor<Stored>>(decode_fp8_span, product, scratch);
     }
   });
