@@ -37,7 +37,14 @@ WeightView Weight::stream(std::byte* destination) const {
   WeightView loaded = view();
   for (size_t plane = 0; plane < extents.size(); ++plane) {
     const size_t bytes = loaded.plane_bytes(plane);
-    loaded.planes[plane].start = extents[plane].file->stream(extents[plane].offset, bytes, destination);
+    const Extent& extent = extents[plane];
+    // A few scales would cost the disk a request each time, and cost the page cache next to nothing.
+    if (plane > 0 && bytes <= File::block) {
+      extent.file->read(extent.offset, bytes, destination);
+      loaded.planes[plane].start = destination;
+    } else {
+      loaded.planes[plane].start = extent.file->stream(extent.offset, bytes, destination);
+    }
     destination += File::room_for(bytes);
   }
   return loaded;

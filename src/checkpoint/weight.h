@@ -37,7 +37,8 @@ struct Weight {
 
   Weight row_range(size_t first, size_t count) const;
 
-  // Reads all planes past the page cache, into `room()` bytes that are aligned to a block.
+  // Reads the planes, all but the smallest past the page cache, into `room()` bytes that are aligned to a
+  // block.
   size_t room() const;
   WeightView stream(std::byte* destination) const;
 
