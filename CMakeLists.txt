@@ -39,6 +39,8 @@ file(GLOB_RECURSE sources CONFIGURE_DEPENDS src/*.cpp)
 list(FILTER sources EXCLUDE REGEX "/backend/(cpu/kernels|cuda/[a-z_]+).cpp$")
 add_library(noria_core OBJECT ${sources} src/backend/cuda/driver.cpp)
 noria_configure(noria_core)
+set_source_files_properties(src/engine/saved_prefix.cpp PROPERTIES
+                            COMPILE_DEFINITIONS NORIA_VERSION="${PROJECT_VERSION}")
 set(core_objects $<TARGET_OBJECTS:noria_core>)
 include(cmake/cpu_kernels.cmake)
 

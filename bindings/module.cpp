@@ -60,6 +60,10 @@ void bind_plan(nb::module_& module) {
       .def_rw("family", &Options::family)
       .def_rw("device", &Options::device)
       .def_rw("vram", &Options::vram)
+      .def_rw("draft", &Options::draft)
+      .def_rw("draft_model", &Options::draft_model)
+      .def_rw("draft_rows", &Options::draft_rows)
+      .def_rw("spill_folder", &Options::spill_folder)
       .def_rw("assume_card", &Options::assume_card);
 
   nb::class_<Plan>(module, "Plan")
@@ -76,6 +80,8 @@ void bind_plan(nb::module_& module) {
       .def_ro("threads", &Plan::threads)
       .def_ro("context", &Plan::context)
       .def_ro("model_context", &Plan::model_context)
+      .def_ro("kv_context", &Plan::kv_context)
+      .def_ro("forgets", &Plan::forgets)
       .def_ro("pass_rows", &Plan::pass_rows)
       .def_ro("resident_bytes", &Plan::resident_bytes)
       .def_ro("read_bytes_per_token", &Plan::read_bytes_per_token)
@@ -145,6 +151,10 @@ void bind_results(nb::module_& module) {
   nb::class_<PassStats>(module, "PassStats")
       .def_ro("passes", &PassStats::passes)
       .def_ro("rows", &PassStats::rows)
+      .def_ro("drafted", &PassStats::drafted)
+      .def_ro("accepted", &PassStats::accepted)
+      .def_ro("tokens", &PassStats::tokens)
+      .def_ro("draft_seconds", &PassStats::draft_seconds)
       .def_ro("bytes_read", &PassStats::bytes_read)
       .def_ro("bytes_copied", &PassStats::bytes_copied)
       .def_ro("expert_bytes_used", &PassStats::expert_bytes_used)
@@ -158,7 +168,12 @@ void bind_results(nb::module_& module) {
       .def_ro("attention_seconds", &PassStats::attention_seconds)
       .def_ro("other_seconds", &PassStats::other_seconds);
 
-  nb::class_<Stats>(module, "Stats").def_ro("prefill", &Stats::prefill).def_ro("decode", &Stats::decode);
+  nb::class_<Stats>(module, "Stats")
+      .def_ro("prefill", &Stats::prefill)
+      .def_ro("decode", &Stats::decode)
+      .def_ro("reused_tokens", &Stats::reused_tokens)
+      .def_ro("spilled_bytes", &Stats::spilled_bytes)
+      .def_ro("draft", &Stats::draft);
 
   nb::class_<Progress>(module, "Progress")
       .def_ro("rows", &Progress::rows)
@@ -197,20 +212,27 @@ void bind_engine(nb::module_& module) {
           "submit",
           [](Engine& engine, std::vector<Token> prompt, std::optional<size_t> max_tokens,
              const Sampling& sampling, std::vector<Token> end_tokens, const std::optional<Floats>& logits,
-             std::optional<Scoring> scoring) {
+             std::optional<Scoring> scoring, std::vector<size_t> shared_lengths) {
             return engine.submit({std::move(prompt), max_tokens, sampling, std::move(end_tokens),
                                   logits ? std::span(logits->data(), logits->size()) : std::span<float>(),
-                                  std::move(scoring)});
+                                  std::move(scoring), std::move(shared_lengths)});
           },
           "prompt"_a, "max_tokens"_a.none(), "sampling"_a, "end_tokens"_a, "logits"_a.noconvert().none(),
-          "scoring"_a.none(),
+          "scoring"_a.none(), "shared_lengths"_a,
           "The caller keeps `logits` alive until the request has ended or been cancelled.")
       .def("step", &step_interruptibly, "listener"_a)
       .def("take", &Engine::take, "id"_a)
       .def("cancel", &Engine::cancel, "id"_a)
+      .def(
+          "save_prefix",
+          [](Engine& engine, const std::vector<Token>& tokens, const std::filesystem::path& file) {
+            return engine.save_prefix(tokens, file);
+          },
+          "tokens"_a, "file"_a, WithoutGil())
+      .def("load_prefix", &Engine::load_prefix, "file"_a, "offset"_a, WithoutGil())
       .def("make_room", &Engine::make_room, "bytes"_a)
       .def_prop_ro("plan", &Engine::plan, nb::rv_policy::copy)
-      .def_prop_ro("stats", &Engine::stats, nb::rv_policy::copy)
+      .def_prop_ro("stats", &Engine::stats)
       .def_prop_ro("end_tokens", &Engine::end_tokens);
 }
 

@@ -14,6 +14,9 @@ namespace noria {
 struct PassStats {
   size_t passes = 0;
   size_t rows = 0;
+  size_t drafted = 0;   // Of those, guesses.
+  size_t accepted = 0;  // Of those, the right ones.
+  size_t tokens = 0;    // Of prompts in prefill, and of answers in decoding.
   size_t bytes_read = 0;
   size_t bytes_copied = 0;  // Of weights, to a card.
   size_t expert_bytes_used = 0;
@@ -26,11 +29,15 @@ struct PassStats {
   double matmul_seconds = 0;   // On a card, this is all of the waiting for kernels.
   double attention_seconds = 0;
   double other_seconds = 0;
+  double draft_seconds = 0;  // Making guesses. The three above leave it out.
 };
 
 struct Stats {
   PassStats prefill;  // Passes with any token of a prompt.
   PassStats decode;
+  size_t reused_tokens = 0;    // Of prompts, that no pass had to take.
+  size_t spilled_bytes = 0;    // Of KV, written to a disk.
+  std::string draft = "none";  // The source that the last decoding pass had.
 };
 
 struct Progress {
@@ -67,6 +74,14 @@ class Engine {
   Answer take(RequestId id);
   void cancel(RequestId id) noexcept;
 
+  // Appends to a file the KV of the longest prefix of `tokens` that an ended request has left. Returns its
+  // length. If that is 0, nothing is written.
+  size_t save_prefix(std::span<const Token> tokens, const std::filesystem::path& file);
+
+  // Reads such a prefix, for later requests to reuse, and returns its length. Throws if it is damaged, or is
+  // of another model, context, device or version.
+  size_t load_prefix(const std::filesystem::path& file, size_t offset = 0);
+
   // Called about 20 times a second during a pass, on the thread that called. It may throw to stop the pass.
   void on_progress(std::function<void(const Progress&)> listener);
 
@@ -74,7 +89,7 @@ class Engine {
   void make_room(size_t bytes);
 
   const Plan& plan() const;
-  const Stats& stats() const;
+  Stats stats() const;
 
   // Every end token that the model's config files declare.
   const std::vector<Token>& end_tokens() const;

@@ -20,7 +20,7 @@ struct Options {
   // By default, one for each physical core.
   unsigned threads = 0;
 
-  // The most tokens in a sequence. By default it is the model's, or as many as the budget has room for.
+  // The most tokens in a sequence. By default it is the model's.
   size_t context = 0;
 
   // The most rows in a pass. It changes speed and memory, never a result.
@@ -38,6 +38,19 @@ struct Options {
   // A model_type to run the checkpoint as, whatever its config says: "llama" for a plain Llama by another
   // name.
   std::string family{};
+
+  // Where guesses at the next tokens come from: "none", "lookup", "self", "model", or "auto" for whichever of
+  // those is fastest. On the CPU they change speed, never a result.
+  std::string draft = "auto";
+
+  // A small model with the same vocabulary. "model" needs it, and "auto" may use it.
+  std::filesystem::path draft_model{};
+
+  // The drafts in each pass. By default, as many as are measured to pay.
+  size_t draft_rows = 0;
+
+  // Where KV goes that the budget has no room for. By default, or if this is in RAM, /var/tmp.
+  std::filesystem::path spill_folder{};
 };
 
 // What goes where while one request decodes, early in its context.
@@ -56,6 +69,8 @@ struct Plan {
   unsigned threads = 0;
   size_t context = 0;
   size_t model_context = 0;  // Larger than `context` when the budget is what limits it.
+  size_t kv_context = 0;     // A longer sequence spills its KV to a disk.
+  bool forgets = false;      // It has windows or recurrent layers: see Request::shared_lengths.
   size_t pass_rows = 0;
 
   size_t resident_bytes = 0;

@@ -37,6 +37,10 @@ struct Request {
   // Asks for the log-probabilities of the prompt's tokens. With a `max_tokens` of 0, that is all that is
   // done.
   std::optional<Scoring> scoring;
+
+  // The lengths of prefixes that later prompts are likely to start with, such as a system prompt. Only a
+  // model that forgets needs to be told: any other can reuse any prefix.
+  std::vector<size_t> shared_lengths{};
 };
 
 enum class Finish {

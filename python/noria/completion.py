@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from noria import _core
+from noria._core import NoriaError
 from noria.answer_text import Detokenizer, StopFilter
 from noria.driver import Driver, Submission
 
@@ -29,6 +30,8 @@ class Stream:
         self, driver: Driver, submission: Submission, detokenizer: Detokenizer | None, stops: StopFilter
     ) -> None:
         self.completion: Completion | None = None
+        self.error: NoriaError | None = None
+        """Why this answer failed, if it did. That does not disturb the others."""
         self.listener: Callable[[_core.Answer], None] | None = None
         """Is told what each pass brought."""
         self._driver = driver
@@ -50,6 +53,8 @@ class Stream:
 
     def __next__(self) -> str:
         while self._yielded == len(self._pieces):
+            if self.error:
+                raise self.error
             if not self._abandon.alive:
                 raise StopIteration
             Stream.advance([self])
@@ -58,11 +63,15 @@ class Stream:
 
     @staticmethod
     def advance(streams: Sequence["Stream"]) -> None:
-        """Brings unfinished streams of one model forward together. If that fails, all are closed."""
+        """Brings unfinished streams of one model forward together. If a pass fails, all are closed."""
         try:
             answers = streams[0]._driver.advance([stream._request for stream in streams])
             for stream, answer in zip(streams, answers, strict=True):
-                stream._receive(answer)
+                if isinstance(answer, NoriaError):
+                    stream.error = answer
+                    stream.close()
+                else:
+                    stream._receive(answer)
         except BaseException:
             for stream in streams:
                 stream.close()

@@ -1,6 +1,9 @@
-"""Reads a checkpoint's small files."""
+"""Reads a checkpoint's small files, and finds the place for Noria's own."""
 
 import json
+import os
+import sys
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -51,3 +54,19 @@ def read_json(path: Path) -> dict[str, Any]:
     if not isinstance(value, dict):
         raise NoriaError(f"{path} is not a JSON object")
     return value
+
+
+def cache_folder() -> Path:
+    if chosen := os.environ.get("NORIA_CACHE"):
+        return Path(os.path.expanduser(chosen)).absolute()  # noqa: PTH111 (Path raises for an unknown user)
+    if sys.platform == "darwin":
+        return Path.home() / "Library" / "Caches" / "noria"
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "noria"
+
+
+def sync_folder(folder: Path) -> None:
+    """Waits until the names in it are on the disk."""
+    descriptor = os.open(folder, os.O_RDONLY)
+    with suppress(OSError):  # Some file systems cannot flush a folder.
+        os.fsync(descriptor)
+    os.close(descriptor)

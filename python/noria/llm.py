@@ -12,6 +12,7 @@ from noria._core import NoriaError
 from noria.answer_text import StopFilter
 from noria.completion import Completion, Stream
 from noria.compression import prepare
+from noria.drafts import choose_draft
 from noria.driver import Driver, ProgressListener, Submission
 from noria.files import NO_VOCABULARY, vocabulary_file
 from noria.scoring import Scorable, score
@@ -34,7 +35,16 @@ WORKING_BYTES = 6 * MiB
 
 # A long list of prompts is given to the engine no more than this at a time.
 MOST_OPEN_STREAMS = 512
-MOST_OPEN_TOKENS = 1 << 17
+MOST_OPEN_TOKENS = 1 << 18
+
+# These stand for later turns, to find what a template makes of the earlier ones then.
+NEXT_QUESTION = {"role": "user", "content": "?"}
+NEXT_ANSWER = {"role": "assistant", "content": "."}
+SHORTEST_SHARED = 16
+
+
+class ContextError(NoriaError):
+    """A prompt does not fit the context."""
 
 
 def _as_list(values: Any) -> Any:
@@ -46,7 +56,7 @@ class LLM:
     """A model, run inside a memory budget. Any thread may call it.
 
     `model` is a folder, a GGUF file or a hub id. `memory`, such as "8G", bounds what Noria adds to the
-    process. With `compression`, "4bit" or "8bit", it runs a smaller copy, which is made once. Other keywords
+    process. With `compression`, "4bit" or "8bit", it runs a smaller copy, which is made once. `draft` is "auto", "none", "lookup", "self" or a small model. Other keywords
     are the defaults of `generate`, `stream` and `chat`.
     """
 
@@ -62,6 +72,8 @@ class LLM:
         vram: str | int | None = None,
         family: str | None = None,
         compression: str | None = None,
+        draft: str | os.PathLike[str] = "auto",
+        draft_rows: int | None = None,
         hf_token: str | None = None,
         on_progress: ProgressListener | None = terminal_status,
         _whole_process: bool = False,
@@ -69,13 +81,15 @@ class LLM:
     ) -> None:
         resident_before = 0 if _whole_process else _core.resident_memory()
         self._defaults = merge_options({}, defaults)
-        settings = EngineSettings(memory, threads, context, pass_rows, device, vram, family, compression)
+        settings = EngineSettings(
+            memory, threads, context, pass_rows, device, vram, family, compression, draft, draft_rows
+        )
         self.folder: Path = prepare(model, settings, hf_token)
-        warn_of_slowness(
-            self.folder, settings.plan(self.folder)
-        )  # A refusal should not wait for the tokenizer.
+        plan = settings.plan(self.folder)  # A refusal should not wait for the tokenizer.
+        warn_of_slowness(self.folder, plan)
 
         peak_before = _core.peak_resident_memory()
+        source, draft_model = choose_draft(self.folder, plan, settings, hf_token)
         self._tokenizer: Tokenizer | None = None
         if vocabulary_file(self.folder):
             from noria.tokenizer import Tokenizer
@@ -84,16 +98,15 @@ class LLM:
         peak = _core.peak_resident_memory()
         resident = peak if _whole_process and peak > peak_before else _core.resident_memory()
         options = settings.options(self.folder, resident - resident_before + WORKING_BYTES)
+        options.draft = source
+        if draft_model:
+            options.draft_model = draft_model
         engine = _core.Engine(self.folder, options)
+        self.plan: _core.Plan = engine.plan
         self._driver = Driver(engine, on_progress)
         self.end_tokens = sorted(
             {*engine.end_tokens, *(self._tokenizer.end_tokens if self._tokenizer else [])}
         )
-
-    @property
-    def plan(self) -> _core.Plan:
-        with self._driver.reading() as engine:
-            return engine.plan
 
     @property
     def stats(self) -> _core.Stats:
@@ -101,27 +114,44 @@ class LLM:
         with self._driver.reading() as engine:
             return engine.stats
 
-    def generate(self, prompts: Prompt | Sequence[Prompt], **options: Unpack[GenerationOptions]) -> Any:
+    def generate(
+        self,
+        prompts: Prompt | Sequence[Prompt],
+        *,
+        return_exceptions: bool = False,
+        **options: Unpack[GenerationOptions],
+    ) -> Any:
         """Returns a Completion for one prompt, or a list of them, in order, for a list of prompts.
 
         Text is put in the model's chat template as the user's turn, unless `raw` is set or there is no
-        template. Token ids are used as they are.
+        template. Token ids are used as they are. With `return_exceptions`, a bad prompt in a list gives its
+        NoriaError as its result, and the others go on.
         """
         prompts = _as_list(prompts)
         if isinstance(prompts, Iterable) and not isinstance(prompts, str | bytes | Mapping):
             prompts = [_as_list(item) for item in prompts]
             if all(isinstance(item, str | list | tuple) for item in prompts):
+                if return_exceptions:
+                    return self._complete((self._try_stream(prompt, options) for prompt in prompts), True)
                 return self._complete(self.stream(prompt, **options) for prompt in prompts)
         return self._complete([self.stream(prompts, **options)])[0]
 
     def chat(self, messages: Messages, **options: Unpack[GenerationOptions]) -> Completion:
         """Returns the assistant's next turn. Each message has a "role" and a "content"."""
-        return self._complete([self.stream(messages, **options)])[0]
+        completion: Completion = self._complete([self.stream(messages, **options)])[0]
+        return completion
 
     def stream(self, prompt: Prompt, **options: Unpack[GenerationOptions]) -> Stream:
         """Returns an iterator over the pieces of one answer. A piece never splits a character."""
-        options = merge_options(self._defaults, options)
+        with self._driver.engine():
+            return self._submit(prompt, merge_options(self._defaults, options))
+
+    def _submit(self, prompt: Prompt, options: GenerationOptions) -> Stream:
         token_ids, new_turn = self._encode(prompt, options)
+        if len(token_ids) >= self.plan.context and new_turn:
+            raise ContextError(
+                f"the prompt has {len(token_ids)} tokens, which does not fit the context of {self.plan.context} with an answer"
+            )
         stops = StopFilter(options.get("stop"))
         stop_tokens = self._need_tokenizer().unwritten_tokens(stops.stops) if stops.stops else []
         max_tokens = options.get("max_tokens")
@@ -131,6 +161,9 @@ class LLM:
             None if max_tokens is None else whole_number("max_tokens", max_tokens),
             sampling_of(options),
             stop_tokens + (self.end_tokens if end_tokens is None else self._token_ids(end_tokens)),
+            shared_lengths=self._shared_lengths(prompt, token_ids, options)
+            if new_turn and self.plan.forgets
+            else (),
         )
         detokenizer = None
         if self._tokenizer:
@@ -163,26 +196,52 @@ class LLM:
         """
         return score(self, texts, top)
 
-    @staticmethod
-    def _complete(streams: Iterable[Stream]) -> list[Completion]:
+    def save_prefix(
+        self, messages: Messages, file: str | os.PathLike[str], **options: Unpack[GenerationOptions]
+    ) -> int:
+        """Appends to a file the KV that the chat's next turn could reuse. Returns how many tokens that is."""
+        with self._driver.engine() as engine:
+            token_ids = self._probe([*messages, NEXT_QUESTION], merge_options(self._defaults, options))
+            return engine.save_prefix(token_ids, Path(file))
+
+    def load_prefix(self, file: str | os.PathLike[str], offset: int = 0) -> int:
+        """Reads that back, for later prompts to reuse. Returns how many tokens it holds."""
+        with self._driver.engine() as engine:
+            return engine.load_prefix(Path(file), whole_number("offset", offset, bits=63))
+
+    def _try_stream(self, prompt: Prompt, options: GenerationOptions) -> Stream | NoriaError:
+        try:
+            return self.stream(prompt, **options)
+        except NoriaError as error:
+            return error
+
+    def _complete(self, streams: Iterable[Stream | NoriaError], return_exceptions: bool = False) -> list[Any]:
         waiting = enumerate(streams)
         running: dict[int, Stream] = {}
-        done: dict[int, Completion] = {}
+        done: dict[int, Completion | NoriaError] = {}
         try:
             while True:
                 tokens = sum(stream.prompt_tokens for stream in running.values())
-                while (
-                    len(running) < MOST_OPEN_STREAMS
-                    and tokens < MOST_OPEN_TOKENS
-                    and (item := next(waiting, None))
-                ):
-                    running[item[0]] = item[1]
-                    tokens += item[1].prompt_tokens
+                with self._driver.engine():
+                    while (
+                        len(running) < MOST_OPEN_STREAMS
+                        and tokens < MOST_OPEN_TOKENS
+                        and (item := next(waiting, None))
+                    ):
+                        if isinstance(item[1], NoriaError):
+                            done[item[0]] = item[1]
+                        else:
+                            running[item[0]] = item[1]
+                            tokens += item[1].prompt_tokens
                 if not running:
                     return [done[index] for index in range(len(done))]
                 Stream.advance(list(running.values()))
-                done |= {index: stream.completion for index, stream in running.items() if stream.completion}
-                running = {index: stream for index, stream in running.items() if index not in done}
+                for index, stream in list(running.items()):
+                    if stream.error and not return_exceptions:
+                        raise stream.error
+                    if result := stream.completion or stream.error:
+                        done[index] = result
+                        del running[index]
         finally:
             for stream in running.values():
                 stream.close()
@@ -222,6 +281,22 @@ class LLM:
             return self._encode_text(prompt, add_start=True), False
         return self._token_ids(prompt), False
 
+    def _probe(self, messages: Messages, options: GenerationOptions) -> list[int]:
+        """The tokens of a chat that may come later, or none if it could not be run."""
+        try:
+            return self._encode(messages, options)[0]
+        except NoriaError:
+            return []
+
+    def _shared_lengths(self, prompt: Any, token_ids: list[int], options: GenerationOptions) -> list[int]:
+        """Where another chat with this system prompt would part from this one, and where its next turn would."""
+        messages = [{"role": "user", "content": prompt}] if isinstance(prompt, str) else list(prompt)
+        system = [message for message in messages[:1] if message.get("role") == "system"]
+        later = ([*system, NEXT_QUESTION], [*messages, NEXT_ANSWER, NEXT_QUESTION])
+        # The last token in common may merge with the text that follows.
+        lengths = (len(os.path.commonprefix([token_ids, self._probe(chat, options)])) - 1 for chat in later)
+        return [length for length in lengths if length >= SHORTEST_SHARED]
+
     def _check_text(self, text: str) -> None:
         plan = self.plan
         try:
@@ -229,11 +304,10 @@ class LLM:
         except UnicodeError:
             raise NoriaError("the prompt is not valid UTF-8 text") from None
         if too_long and plan.context == plan.model_context:
-            raise NoriaError(f"the prompt is longer than the context of {plan.context} tokens")
+            raise ContextError(f"the prompt is longer than the context of {plan.context} tokens")
         if too_long:
-            raise NoriaError(
-                f"the prompt is longer than the {plan.context} tokens that this memory budget has room for; "
-                f"each 1000 more need {_core.format_size(1000 * plan.kv_bytes_per_token)}"
+            raise ContextError(
+                f"the prompt is longer than the {plan.context} tokens that this memory budget has room for"
             )
 
     def _encode_text(self, prompt: str | Parts, add_start: bool) -> list[int]:

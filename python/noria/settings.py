@@ -1,6 +1,7 @@
 """Checks the options that users give, and turns them into the engine's."""
 
 import operator
+import os
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -8,6 +9,7 @@ from typing import Any, TypedDict, cast
 
 from noria import _core
 from noria._core import NoriaError
+from noria.files import cache_folder
 from noria.sizes import MiB, parse_size
 
 # What Python and a tokenizer take at their peak. These are fixed allowances rather than measurements, so
@@ -73,6 +75,8 @@ class EngineSettings:
     vram: str | int | None = None
     family: str | None = None
     compression: str | None = None
+    draft: str | os.PathLike[str] = "auto"
+    draft_rows: int | None = None
 
     def options(self, folder: Path, measured_host_bytes: int = 0) -> _core.Options:
         counts = {"threads": self.threads, "context": self.context, "pass_rows": self.pass_rows}
@@ -93,6 +97,9 @@ class EngineSettings:
         options.memory = 0 if self.memory is None else parse_size(self.memory)
         options.vram = 0 if self.vram is None else parse_size(self.vram)
         options.device = ascii(self.device).strip("'")
+        if self.draft_rows is not None:
+            options.draft_rows = whole_number("draft_rows", self.draft_rows, least=1)
+        options.spill_folder = cache_folder()
         return options
 
     def plan(self, folder: Path, assume_card: bool = False) -> _core.Plan:

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstddef>
+#include <functional>
 #include <memory>
 #include <numbers>
 #include <span>
@@ -175,6 +176,11 @@ class Backend {
   virtual void attend(const AttentionShape& shape, std::vector<KvRun> runs, const AttentionInput& input,
                       Matrix output) = 0;
 
+  // Attends from one sequence's runs to pages that are not among theirs. Windows come in order, and `attend`
+  // follows them with the same input and output.
+  virtual void attend_to_window(const AttentionShape& shape, std::vector<KvRun> runs, KvWindow window,
+                                const AttentionInput& input, Matrix output) = 0;
+
   // Takes each run's state through its rows. `output` gets what each value head reads from it.
   virtual void recur(const RecurrentShape& shape, std::vector<KvRun> runs, const RecurrentInput& input,
                      Matrix output) = 0;
@@ -184,6 +190,14 @@ class Backend {
                       std::vector<Displaced> tokens) = 0;
 
   virtual void copy(const Buffer& source, const Buffer& destination, size_t bytes) = 0;
+
+  // Copies between a page and host memory, in either direction. Call it between passes.
+  virtual void transfer(const std::byte* source, std::byte* destination, size_t bytes) = 0;
+
+  // Queues work for the host's threads. It may overlap the products around it.
+  virtual void run_on_host(size_t items, std::function<void(size_t item)> task) {  // NOLINT(performance-*)
+    for (size_t item = 0; item < items; ++item) task(item);
+  }
 
   // Lends the calling thread for a moment. Returns false if there is nothing that it could do.
   virtual bool help() = 0;

@@ -2,6 +2,7 @@
 
 #include <span>
 #include <variant>
+#include <vector>
 
 #include "backend/matrix.h"
 #include "base/sizes.h"
@@ -15,6 +16,7 @@ struct AttentionShape {
   static constexpr size_t page_slots = 64;
   static constexpr size_t largest_head = 576;
   static constexpr size_t largest_value = 512;
+  static constexpr size_t softmax_floats = 17;  // What a head of a row keeps from one window to the next.
 
   size_t heads = 0;
   size_t kv_heads = 0;
@@ -84,6 +86,28 @@ struct KvRun {
   size_t first_slot = 0;
   std::span<const Buffer> pages;
   std::span<const Displaced> displaced;  // Among these rows and their ancestors, by position.
+  size_t first_page = 0;                 // Those before it come in windows.
+};
+
+// Groups neighbouring runs that have the same pages.
+inline std::vector<std::span<const KvRun>> by_sequence(std::span<const KvRun> runs) {
+  std::vector<std::span<const KvRun>> groups;
+  for (size_t first = 0, end = 1; first < runs.size(); first = end++) {
+    while (end < runs.size() && runs[end].pages.data() == runs[first].pages.data()) ++end;
+    groups.push_back(runs.subspan(first, end - first));
+  }
+  return groups;
+}
+
+// Whole pages of one layer that pass through host memory, on their way from a disk.
+struct KvWindow {
+  size_t first_page = 0;
+  size_t pages = 0;
+  std::byte* start = nullptr;
+  size_t stride = 0;
+  std::shared_ptr<const void> lease;  // The memory is the back end's to read until it drops this.
+
+  std::byte* page(size_t index) const { return start + (index - first_page) * stride; }
 };
 
 struct AttentionInput {
@@ -94,6 +118,8 @@ struct AttentionInput {
   // One row, with a number for each head, or empty.
   Matrix sinks{};   // A score that joins the softmax and brings no value.
   Matrix slopes{};  // What each token of distance takes from a score.
+
+  Matrix softmax{};  // Working memory between windows, with `softmax_floats` for each head.
 };
 
 struct RecurrentInput {

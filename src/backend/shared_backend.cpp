@@ -77,7 +77,10 @@ class SharedBackend final : public Backend {
   void rotate(Heads heads, Pairing pairing, Matrix angles) override {
     joined().rotate(heads, pairing, angles);
   }
-  void finish() override { joined().finish(); }
+  void finish() override {
+    cpu_->finish();
+    joined().finish();
+  }
 
   void mix_rows(Matrix source, std::vector<Pick> picks, Matrix output) override {
     joined().mix_rows(source, std::move(picks), output);
@@ -100,6 +103,11 @@ class SharedBackend final : public Backend {
     joined().attend(shape, std::move(runs), input, output);
   }
 
+  void attend_to_window(const AttentionShape& shape, std::vector<KvRun> runs, KvWindow window,
+                        const AttentionInput& input, Matrix output) override {
+    joined().attend_to_window(shape, std::move(runs), std::move(window), input, output);
+  }
+
   void recur(const RecurrentShape& shape, std::vector<KvRun> runs, const RecurrentInput& input,
              Matrix output) override {
     joined().recur(shape, std::move(runs), input, output);
@@ -112,6 +120,14 @@ class SharedBackend final : public Backend {
 
   void copy(const Buffer& source, const Buffer& destination, size_t bytes) override {
     joined().copy(source, destination, bytes);
+  }
+
+  void transfer(const std::byte* source, std::byte* destination, size_t bytes) override {
+    joined().transfer(source, destination, bytes);
+  }
+
+  void run_on_host(size_t items, std::function<void(size_t)> task) override {
+    cpu_->run_on_host(items, std::move(task));
   }
 
  private:

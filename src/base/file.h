@@ -29,6 +29,7 @@ class File {
 
   std::string name() const { return path_.string(); }
   size_t size() const { return size_; }
+  int64_t modified() const { return modified_; }
 
   // A small read, through the page cache. `expect` starts one early.
   void read(size_t offset, size_t bytes, void* destination) const;

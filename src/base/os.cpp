@@ -13,10 +13,12 @@ namespace fs = std::filesystem;
 
 #if defined(__linux__)
 
+#include <linux/magic.h>
 #include <malloc.h>
 #include <mntent.h>
 #include <sched.h>
 #include <sys/auxv.h>
+#include <sys/vfs.h>
 
 #include <array>
 #include <fstream>
@@ -169,6 +171,13 @@ bool has_arm_dot_product() {
 #endif
 }
 
+bool is_in_memory(const fs::path& folder) {
+  struct statfs system {};
+  if (statfs(folder.c_str(), &system) != 0) return false;
+  const auto type = static_cast<uint32_t>(system.f_type);
+  return type == TMPFS_MAGIC || type == RAMFS_MAGIC;
+}
+
 bool on_windows_mount(const fs::path& path, const fs::path& root) {
   const std::unique_ptr<FILE, int (*)(FILE*)> mounts(setmntent((root / "proc/self/mounts").c_str(), "r"),
                                                      endmntent);
@@ -263,6 +272,8 @@ unsigned usable_cores(const fs::path& /*root*/) {
 
 // Every Arm processor in a Mac has it.
 bool has_arm_dot_product() { return true; }
+
+bool is_in_memory(const fs::path& /*folder*/) { return false; }
 
 bool on_windows_mount(const fs::path& /*path*/, const fs::path& /*root*/) { return false; }
 

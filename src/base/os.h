@@ -39,6 +39,9 @@ unsigned usable_cores(const std::filesystem::path& root = "/");
 
 bool has_arm_dot_product();
 
+// Whether the files in a folder are kept in RAM.
+bool is_in_memory(const std::filesystem::path& folder);
+
 // Whether `path` lies on a Windows drive as seen from WSL, where reads are many times slower.
 bool on_windows_mount(const std::filesystem::path& path, const std::filesystem::path& root = "/");
 

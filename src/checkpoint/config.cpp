@@ -19,6 +19,10 @@ std::string Config::file() const {
   return std::filesystem::path(location_.substr(0, location_.rfind(": "))).filename().string();
 }
 
+std::string Config::dump() const {
+  return object_->dump(-1, ' ', false, nlohmann::json::error_handler_t::replace);
+}
+
 bool Config::has(const std::string& key) const {
   const auto found = object_->find(key);
   return found != object_->end() && !found->is_null();

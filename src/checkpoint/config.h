@@ -24,6 +24,9 @@ class Config {
   // The name of its file, without the folder.
   std::string file() const;
 
+  // All of it, as JSON.
+  std::string dump() const;
+
   bool has(const std::string& key) const;
 
   // Whether the key is there, even as null.

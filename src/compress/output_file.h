@@ -3,6 +3,8 @@
 #include <cstddef>
 #include <filesystem>
 
+#include "base/writable_file.h"
+
 namespace noria {
 
 // A file that takes its name only when it is whole, and is removed if it never is. Any thread may write.
@@ -13,18 +15,18 @@ class OutputFile {
   OutputFile& operator=(const OutputFile&) = delete;
   ~OutputFile();
 
-  void write(size_t offset, const void* data, size_t bytes) const;
+  void write(size_t offset, const void* data, size_t bytes) const {
+    file_.write(offset, {static_cast<const std::byte*>(data), bytes});
+  }
 
   // Waits until all that was written is on the disk.
-  void flush() const;
+  void flush() const { file_.flush(); }
   void commit();
 
  private:
-  [[noreturn]] void refuse(int error) const;
-
   std::filesystem::path path_;
   std::filesystem::path partial_;
-  int descriptor_;
+  WritableFile file_;
 };
 
 }  // namespace noria

@@ -14,8 +14,8 @@
 namespace noria {
 namespace {
 
-// The least budget leaves room for a short exchange.
-constexpr size_t least_context = 256;
+// Unless a longer context is asked for, the least budget has room to list the spilled pages of this one.
+constexpr size_t spilled_context = 128 * KiB;
 
 // Noria's own code, its reading threads, small allocations, and what it keeps about each tile and each row.
 constexpr size_t library_bytes = 6 * MiB;
@@ -79,7 +79,13 @@ Needs needs_of(const Architecture& model, const Both<Tiling>& tilings, const Opt
 }
 
 size_t needed_context(const Architecture& model, const Options& options) {
-  return options.context > 0 ? model.context : std::min(model.context, least_context);
+  return options.context > 0 ? model.context : std::min(model.context, Budget::least_context);
+}
+
+size_t least_budget(const Budget& budget, const Architecture& model, const Options& options) {
+  return std::max(
+      budget.least_in_memory(std::min(model.context, Budget::least_context)),
+      budget.least_for(options.context > 0 ? model.context : std::min(model.context, spilled_context)));
 }
 
 DeviceChoice choose_device(const Architecture& model, const Options& options) {
@@ -87,8 +93,8 @@ DeviceChoice choose_device(const Architecture& model, const Options& options) {
   // A CPU's workspace is larger than all that the host keeps for a card, apart from the shared rows.
   const Both<Tiling> tilings = tile(model, true);
   const Budget budget(options.memory, needs_of(model, tilings, options, {std::nullopt, "", true}), tilings);
-  const size_t least = budget.least_for(needed_context(model, options)) +
-                       most_shared_rows * Workspace::row_bytes(model) + 32 * MiB;
+  const size_t least =
+      least_budget(budget, model, options) + most_shared_rows * Workspace::row_bytes(model) + 32 * MiB;
   return choose_device(options, model, tilings, options.memory >= least);
 }
 
@@ -135,7 +141,7 @@ Both<Placement> Blueprint::place(size_t held, size_t rows, size_t on_card, size_
 
 Plan Blueprint::summarise() const {
   const size_t context = needed_context(model, options);
-  const size_t least = round_up(budget.least_for(context), MiB);
+  const size_t least = round_up(least_budget(budget, model, options), MiB);
   if (budget.bytes() < least) {
     fail("a memory budget of ", format_size(budget.bytes()), " is too small for this model",
          options.context > 0 ? concat(" with a context of ", model.context, " tokens") : "",
@@ -168,6 +174,8 @@ Plan Blueprint::summarise() const {
       .threads = options.threads,
       .context = std::min(model.context, budget.most_tokens()),
       .model_context = model.context,
+      .kv_context = std::min(model.context, budget.tokens_in_memory()),
+      .forgets = KvCache::forgets(budget.needs().kv_layers),
       .pass_rows = options.pass_rows > 0 ? std::min(options.pass_rows, pass_rows) : pass_rows,
       .resident_bytes = dense.resident + experts.resident,
       .read_bytes_per_token = dense.disk + share_of(experts.disk),

@@ -9,6 +9,7 @@
 #include "base/os.h"
 #include "engine/blueprint.h"
 #include "engine/runner.h"
+#include "engine/saved_prefix.h"
 #include "engine/scheduler.h"
 
 namespace noria {
@@ -18,7 +19,7 @@ class Engine::Parts {
   Parts(const std::filesystem::path& folder, const Options& options)
       : blueprint(folder, options, Blueprint::Weights::required),
         runner(blueprint),
-        scheduler(blueprint.budget, options.pass_rows) {}
+        scheduler(blueprint.budget, runner.pages(), options.pass_rows) {}
 
   Blueprint blueprint;
   Runner runner;
@@ -61,7 +62,7 @@ std::vector<float> Engine::logits(std::vector<Token> tokens) {
 
 Engine::RequestId Engine::submit(Request request) {
   const RequestId id = parts_->next_id++;
-  Job made(std::move(request), parts_->blueprint, parts_->runner.backend());
+  Job made(std::move(request), parts_->blueprint, parts_->runner.pages());
   Job& job = parts_->jobs.emplace(id, std::move(made)).first->second;
   if (!job.done()) parts_->scheduler.add(job);
   return id;
@@ -69,12 +70,11 @@ Engine::RequestId Engine::submit(Request request) {
 
 void Engine::step() {
   if (std::exchange(parts_->room_is_lent, false)) os::trim_heap();
-  const Schedule schedule = parts_->scheduler.next();
+  Schedule schedule = parts_->scheduler.next(parts_->runner.prompt_rows_beside_answers());
   if (schedule.rows == 0) return;
-  parts_->runner.run(schedule);
-  for (const auto [job, rows] : schedule.shares) {
-    if (job->unprocessed() == 0) job->advance();
-    if (job->done()) parts_->scheduler.remove(*job);
+  parts_->runner.run(schedule, parts_->scheduler.prefixes());
+  for (const Schedule::Share& share : schedule.shares) {
+    if (share.job->done()) parts_->scheduler.remove(*share.job);
   }
 }
 
@@ -100,6 +100,27 @@ void Engine::cancel(RequestId id) noexcept {
   parts_->jobs.erase(found);
 }
 
+size_t Engine::save_prefix(std::span<const Token> tokens, const std::filesystem::path& file) {
+  KvCache sequence(parts_->runner.pages());
+  parts_->scheduler.prefixes().search(tokens).share_with(sequence);
+  if (sequence.length() > 0)
+    SavedPrefix::append(file, parts_->blueprint, tokens.first(sequence.length()), sequence);
+  return sequence.length();
+}
+
+size_t Engine::load_prefix(const std::filesystem::path& file, size_t offset) {
+  SavedPrefix saved(file, offset, parts_->blueprint);
+  const Budget& budget = parts_->blueprint.budget;
+  const size_t length = saved.tokens().size();
+  const size_t bytes = std::min(budget.request_bytes(length, 1), budget.page_room());
+  make_room(bytes);
+  const size_t lists = KvCache::list_bytes(budget.needs().kv_layers, length, length > plan().kv_context);
+  KvCache sequence(parts_->runner.pages());
+  saved.read(sequence, parts_->runner.pages().bytes() + minus_or_zero(bytes, lists));
+  parts_->scheduler.prefixes().keep(saved.tokens(), std::move(sequence));
+  return length;
+}
+
 void Engine::on_progress(std::function<void(const Progress&)> listener) {
   parts_->runner.on_progress(std::move(listener));
 }
@@ -110,13 +131,18 @@ void Engine::make_room(size_t bytes) {
     fail("this memory budget has no room for ", format_size(bytes), " of working memory; it needs at least ",
          divide_up(budget.least_for(0) + bytes, MiB), "M");
   }
-  parts_->runner.fit(1, parts_->scheduler.shrink_to(budget.request_room() - bytes) + bytes);
+  parts_->runner.make_room(parts_->scheduler.shrink_to(budget.request_room() - bytes) + bytes);
   parts_->room_is_lent = true;
 }
 
 const Plan& Engine::plan() const { return parts_->blueprint.plan; }
 
-const Stats& Engine::stats() const { return parts_->runner.stats(); }
+Stats Engine::stats() const {
+  Stats stats = parts_->runner.stats();
+  stats.reused_tokens = parts_->scheduler.reused_tokens();
+  stats.spilled_bytes = parts_->runner.pages().spilled_bytes();
+  return stats;
+}
 
 const std::vector<Token>& Engine::end_tokens() const { return parts_->blueprint.generation.end_tokens(); }
 

@@ -7,6 +7,8 @@
 namespace noria {
 namespace {
 
+constexpr size_t most_marks = 8;
+
 void check_prompt(std::span<const Token> prompt, size_t answer_room, const Blueprint& blueprint) {
   const Plan& plan = blueprint.plan;
   if (prompt.empty()) fail("the prompt has no tokens");
@@ -33,11 +35,11 @@ bool all_finite(std::span<const float> values) {
 
 }  // namespace
 
-Job::Job(Request request, const Blueprint& blueprint, Backend& backend)
+Job::Job(Request request, const Blueprint& blueprint, PagePool& pages)
     : tokens(std::move(request.prompt)),
       prompt_tokens(tokens.size()),
       reported_tokens(tokens.size()),
-      cache(backend, blueprint.budget.needs().kv_layers),
+      cache(pages),
       prompt_logits(request.prompt_logits),
       sampler_(blueprint.generation.sampler(request.sampling)),
       end_tokens_(request.end_tokens.value_or(blueprint.generation.end_tokens())) {
@@ -62,26 +64,70 @@ Job::Job(Request request, const Blueprint& blueprint, Backend& backend)
            " tokens; it needs at least ", divide_up(least, MiB), "M");
     }
   }
+  for (const size_t length : request.shared_lengths) mark(length);
   const bool scores = scorer && scorer->count() > 0;
   if (most_tokens == prompt_tokens && prompt_logits.empty() && !scores) finish = limit_;
 }
 
-void Job::advance() {
-  if (!all_finite(logits) || !all_finite(std::exchange(prompt_logits, {})) ||
-      (scorer && !scorer->is_finite())) {
-    error = "the model's logits are not finite: its weights are damaged, or its activations overflow";
-  } else if (tokens.size() < most_tokens) {
-    tokens.push_back(sampler_.pick(logits, tokens));
-    if (std::find(end_tokens_.begin(), end_tokens_.end(), tokens.back()) != end_tokens_.end()) {
-      finish = Finish::end_token;
-    }
+bool Job::is_end(Token token) const {
+  return std::find(end_tokens_.begin(), end_tokens_.end(), token) != end_tokens_.end();
+}
+
+size_t Job::reuse_limit() const {
+  if (!takes_shortcuts || !prompt_logits.empty()) return 0;
+  return std::min(scorer ? scorer->first() : SIZE_MAX, tokens.size()) - 1;
+}
+
+void Job::mark(size_t length) {
+  const auto place = std::lower_bound(marks.begin(), marks.end(), length);
+  const bool is_new = place == marks.end() || *place != length;
+  if (is_new && marks.size() < most_marks && KvCache::forgets(cache.pool().layers()))
+    marks.insert(place, length);
+}
+
+std::vector<size_t> Job::marks_within(size_t rows) const {
+  return {std::upper_bound(marks.begin(), marks.end(), cache.length()),
+          std::upper_bound(marks.begin(), marks.end(), cache.length() + rows)};
+}
+
+// Returns whether the job goes on.
+bool Job::pick(std::span<float> row) {
+  if (!all_finite(row) || !all_finite(std::exchange(prompt_logits, {})) || (scorer && !scorer->is_finite())) {
+    starts_again_ = took_shortcut;
+    if (!starts_again_)
+      error = "the model's logits are not finite: its weights are damaged, or its activations overflow";
+    return false;
+  }
+  if (tokens.size() < most_tokens) {
+    tokens.push_back(sampler_.pick(row, tokens));
+    if (is_end(tokens.back())) finish = Finish::end_token;
   }
   if (!done() && tokens.size() == most_tokens) finish = limit_;
-  if (done()) release_memory();
+  return !done();
+}
+
+size_t Job::advance(std::span<const Drafted> drafts, std::span<float> draft_logits) {
+  size_t node = 0;
+  while (pick(node == 0 ? logits : draft_logits.subspan((node - 1) * logits.size(), logits.size()))) {
+    const auto next = std::find_if(drafts.begin(), drafts.end(), [&](Drafted draft) {
+      return draft.parent == node && draft.token == tokens.back();
+    });
+    if (next == drafts.end()) break;
+    node = static_cast<size_t>(next - drafts.begin()) + 1;
+  }
+  return node;
+}
+
+void Job::settle() {
+  replayed_ = minus_or_zero(unprocessed(), 1);
+  if (!std::exchange(starts_again_, false)) return;
+  takes_shortcuts = took_shortcut = false;
+  release_memory();
 }
 
 void Job::release_memory() {
   cache.truncate(0);
+  replayed_ = 0;
   logits = std::vector<float>();
   if (scorer && !done()) scorer->release();
 }

@@ -11,14 +11,20 @@
 
 namespace noria {
 
+// A guess at one of a job's next tokens. It is node i + 1 if it is the i-th; node 0 is the job's last token.
+struct Drafted {
+  Token token = 0;
+  size_t parent = 0;
+};
+
 // A request inside the engine.
 struct Job {
   // Checks the request and fills in what it leaves unset.
-  Job(Request request, const Blueprint& blueprint, Backend& backend);
+  Job(Request request, const Blueprint& blueprint, PagePool& pages);
 
   // The tokens that the next passes must take before there is a new one.
   size_t unprocessed() const { return tokens.size() - cache.length(); }
-  bool in_prompt() const { return cache.length() < prompt_tokens || unprocessed() > 1; }
+  bool in_prompt() const { return cache.length() < prompt_tokens || unprocessed() > 1 + replayed_; }
   bool done() const { return finish != Finish::not_yet || !error.empty(); }
 
   // Whether the row at this position gives the logits that the next token is picked from.
@@ -26,8 +32,22 @@ struct Job {
     return position + 1 == tokens.size() && tokens.size() < most_tokens;
   }
 
-  // Call once all of `tokens` are committed: picks the next one, and ends the job if that is the last.
-  void advance();
+  bool is_end(Token token) const;
+  const Sampler& sampler() const { return sampler_; }
+
+  // The most of its tokens that it may take from another sequence.
+  size_t reuse_limit() const;
+
+  // Asks for a copy of its sequence at this length, if it could not go back there later.
+  void mark(size_t length);
+  std::vector<size_t> marks_within(size_t rows) const;
+
+  // Call once a pass has taken all of `tokens`. Picks the next one, and goes on for as long as that was
+  // drafted. `draft_logits` has a row for each draft. Returns the last node that was right.
+  size_t advance(std::span<const Drafted> drafts, std::span<float> draft_logits);
+
+  // Call once that is committed.
+  void settle();
 
   // If the job goes on, its tokens are taken through the model, and scored, again.
   void release_memory();
@@ -38,6 +58,11 @@ struct Job {
   size_t reported_tokens;
   Finish finish = Finish::not_yet;
   std::string error;
+  std::vector<size_t> marks;
+
+  // Drafts and shared prefixes leave values in slots past its end. If those are not finite, it does without.
+  bool takes_shortcuts = true;
+  bool took_shortcut = false;
 
   KvCache cache;
   std::vector<float> logits;
@@ -46,9 +71,13 @@ struct Job {
   size_t score_bytes = 0;  // What it holds while it runs, beyond what every request does.
 
  private:
+  bool pick(std::span<float> row);
+
   Sampler sampler_;
   std::vector<Token> end_tokens_;
   Finish limit_ = Finish::max_tokens;
+  size_t replayed_ = 0;  // Right drafts that a recurrent state has yet to take.
+  bool starts_again_ = false;
 };
 
 }  // namespace noria

@@ -1,33 +1,37 @@
 #include "engine/runner.h"
 
-#include <deque>
-
-#include "base/os.h"
+#include "engine/pass_rows.h"
 
 namespace noria {
 namespace {
 
-constexpr double valve_period_seconds = 0.25;
+// Fewer would waste much of a product's speed.
+constexpr size_t least_prompt_rows = 192;
 
-void add_difference(PassStats& total, const PassStats& before, const PassStats& after) {
-  for (const auto field : {&PassStats::bytes_read, &PassStats::bytes_copied, &PassStats::expert_bytes_used,
-                           &PassStats::expert_bytes_missed}) {
-    total.*field += after.*field - before.*field;
-  }
-  for (const auto field : {&PassStats::operations, &PassStats::seconds, &PassStats::disk_seconds,
-                           &PassStats::waiting_seconds, &PassStats::bus_seconds, &PassStats::matmul_seconds,
-                           &PassStats::attention_seconds, &PassStats::other_seconds}) {
-    total.*field += after.*field - before.*field;
-  }
+constexpr std::array counts{&PassStats::passes,
+                            &PassStats::rows,
+                            &PassStats::drafted,
+                            &PassStats::accepted,
+                            &PassStats::tokens,
+                            &PassStats::bytes_read,
+                            &PassStats::bytes_copied,
+                            &PassStats::expert_bytes_used,
+                            &PassStats::expert_bytes_missed};
+constexpr std::array reading_times{&PassStats::seconds, &PassStats::disk_seconds};
+constexpr std::array computing_times{&PassStats::operations,        &PassStats::waiting_seconds,
+                                     &PassStats::bus_seconds,       &PassStats::matmul_seconds,
+                                     &PassStats::attention_seconds, &PassStats::other_seconds,
+                                     &PassStats::draft_seconds};
+
+template <class Fields>
+void add(PassStats& total, const Fields& fields, const PassStats& after, const PassStats& before = {}) {
+  for (const auto field : fields) total.*field += after.*field - before.*field;
 }
 
 }  // namespace
 
 Runner::Runner(const Blueprint& blueprint)
-    : blueprint_(blueprint),
-      backend_(make_backend(blueprint.device, blueprint.options.threads, heartbeat_)),
-      store_(blueprint.tilings, *backend_, heartbeat_),
-      decoder_(blueprint.model, store_, *backend_) {
+    : model_(blueprint, heartbeat_), costs_(blueprint.plan), speculator_(model_, costs_, heartbeat_) {
   heartbeat_.listen([this] { report(false); });
 }
 
@@ -35,111 +39,83 @@ void Runner::on_progress(std::function<void(const Progress&)> listener) { listen
 
 void Runner::report(bool ended) {
   if (!listener_ || progress_.ended || (ended && progress_.seconds == 0)) return;
-  progress_.share = decoder_.progress();
+  progress_.share = model_.decoder.progress();
   progress_.seconds = now() - pass_start_;
   progress_.ended = ended;
   listener_(progress_);
 }
 
-void Runner::run(const Schedule& schedule) {
+size_t Runner::prompt_rows_beside_answers() const {
+  return std::max(least_prompt_rows, last_work_.row_operations > 0 ? 2 * costs_.free_rows(last_work_) : 0);
+}
+
+void Runner::run(Schedule& schedule, PrefixCache& prefixes) {
   const PassStats before = counters();
   progress_ = {schedule.rows, schedule.prompt_rows, schedule.prompt_left};
   pass_start_ = before.seconds;
+  PassStats pass{.passes = 1};
+  PassStats drafted;
   try {
-    fit(schedule.rows, schedule.held_bytes);
-    forward(schedule);
+    model_.fit(speculator_.reserve(schedule));
+    const double start = now();
+    speculator_.draft();
+    drafted = counters();
+    pass.draft_seconds = drafted.seconds - start;
+    forward(schedule, prefixes, pass);
   } catch (...) {
     report(true);
     throw;
   }
+  const PassStats after = counters();
+  add(pass, counts, after, before);
+  add(pass, reading_times, after, before);
+  add(pass, computing_times, after, drafted);
   PassStats& total = schedule.prompt_rows > 0 ? stats_.prefill : stats_.decode;
-  ++total.passes;
-  total.rows += schedule.rows;
-  add_difference(total, before, counters());
+  add(total, counts, pass);
+  add(total, reading_times, pass);
+  add(total, computing_times, pass);
+  if (schedule.prompt_rows == 0) stats_.draft = speculator_.source();
+
+  last_work_ = speculator_.work();
+  speculator_.learn(pass);
+  pass.seconds = after.seconds - drafted.seconds;
+  costs_.observe(last_work_, pass, schedule.prompt_rows == 0 && !speculator_.built_a_draft());
 }
 
-void Runner::fit(size_t rows, size_t held_bytes) {
-  const auto place = [&](size_t workspace_rows, size_t cap) {
-    return blueprint_.place(held_bytes, workspace_rows, backend_->device_page_bytes(), cap, most_segments_);
-  };
-  rows = round_up(rows, Budget::row_step);
-  // A workspace that is larger than needed stays if it costs no weights.
-  const bool uncapped = valve_.cap() >= host_room(store_.placement()) + Mapping::huge_page;
-  if (workspace_.rows > rows && uncapped && workspace_.rows <= blueprint_.budget.pass_rows(held_bytes) &&
-      place(workspace_.rows, SIZE_MAX) == place(rows, SIZE_MAX)) {
-    rows = workspace_.rows;
-  }
-  if (now() >= valve_due_) {
-    valve_due_ = now() + valve_period_seconds;
-    valve_.update(os::available_memory(), store_.filled_room(), host_room(place(rows, SIZE_MAX)));
-  }
-  // What shrinks goes first.
-  if (rows != workspace_.rows) workspace_ = Workspace();
-  while (true) {
-    const Both<Placement> placement = place(rows, valve_.cap());
-    const size_t segments = placement.dense.device_segments + placement.experts.device_segments;
-    try {
-      store_.place(placement);
-      if (rows != workspace_.rows) workspace_ = Workspace(blueprint_.model, *backend_, rows);
-      return;
-    } catch (const DeviceIsFull&) {
-      if (segments == 0) throw;
-      most_segments_ = segments * 7 / 8;
-    }
-  }
+void Runner::make_room(size_t held_bytes) {
+  Schedule nothing;
+  nothing.rows = nothing.prompt_rows = 1;
+  nothing.held_bytes = held_bytes;
+  model_.fit(speculator_.reserve(nothing));
 }
 
-void Runner::forward(const Schedule& schedule) {
-  const size_t vocabulary = blueprint_.model.vocabulary;
-  std::vector<Row> rows;
-  std::vector<size_t> last_rows;
-  std::vector<std::pair<size_t, float*>> destinations;  // Of the logits of each row that asks.
-  std::deque<std::pair<size_t, Scorer::Row>> scored;
-  size_t asking = 0;
-  for (const auto [job, count] : schedule.shares) {
-    for (size_t i = 0; i < count; ++i) {
-      const size_t position = job->cache.length() + i;
-      const size_t earlier = destinations.size();
-      if (!job->prompt_logits.empty())
-        destinations.emplace_back(asking, &job->prompt_logits[position * vocabulary]);
-      if (job->samples_at(position)) {
-        job->logits.resize(vocabulary);
-        destinations.emplace_back(asking, job->logits.data());
-      }
-      const bool scores = job->scorer && job->scorer->wants(position);
-      if (scores) scored.emplace_back(asking, Scorer::Row(*job->scorer, position, job->tokens[position + 1]));
-      const bool asks = scores || destinations.size() > earlier;
-      asking += asks ? 1 : 0;
-      const auto parent = i > 0 ? std::optional(rows.size() - 1) : std::nullopt;
-      rows.push_back({static_cast<size_t>(job->tokens[position]), position, &job->cache, parent, asks});
-    }
-    last_rows.push_back(rows.size() - 1);
-  }
-
-  const RowLayout layout(rows);
-  decoder_.forward(layout, workspace_, [&](size_t first_token, Matrix logits) {
-    for (const auto& [row, destination] : destinations) {
-      std::copy_n(logits.row(row), logits.columns, destination + first_token);
-    }
-    for (auto& [row, score] : scored) score.add(first_token, {logits.row(row), logits.columns});
-  });
+void Runner::forward(const Schedule& schedule, PrefixCache& prefixes, PassStats& pass) {
+  PassRows rows(schedule, model_.blueprint.model.vocabulary, speculator_.logits());
+  const RowLayout layout(rows.all());
+  progress_.rows = pass.rows = rows.all().size();
+  pass.drafted = pass.rows - schedule.rows;
+  model_.decoder.forward(layout, model_.workspace,
+                         [&](size_t first_token, Matrix logits) { rows.deliver(first_token, logits); });
   report(true);
-  for (const auto& file : blueprint_.catalogue.stock.files()) file->check_unchanged();
-  for (const size_t row : last_rows) layout.commit(row);
+  for (const auto& file : model_.blueprint.catalogue.stock.files()) file->check_unchanged();
+  const PassRows::Outcome outcome = rows.commit(layout, prefixes);
+  pass.accepted = outcome.accepted;
+  pass.tokens = schedule.prompt_rows > 0 ? schedule.prompt_rows : outcome.tokens;
 }
 
 PassStats Runner::counters() const {
-  const Reader::Totals reads = store_.read_totals();
-  const BusyTime busy = backend_->busy_time();
-  const Both<TileQueue::Totals> tiles = store_.totals();
+  const Reader::Totals reads = model_.store.read_totals();
+  const BusyTime busy = model_.backend->busy_time();
+  const Both<TileQueue::Totals> tiles = model_.store.totals();
   return {.bytes_read = reads.bytes,
           .bytes_copied = busy.bytes_copied,
           .expert_bytes_used = tiles.experts.announced_bytes,
           .expert_bytes_missed = tiles.experts.missed_bytes,
-          .operations = decoder_.operations(),
+          .operations = model_.decoder.operations(),
           .seconds = now(),
           .disk_seconds = reads.busy_seconds,
-          .waiting_seconds = tiles.dense.waiting_seconds + tiles.experts.waiting_seconds,
+          .waiting_seconds = tiles.dense.waiting_seconds + tiles.experts.waiting_seconds +
+                             model_.store.page_waiting_seconds(),
           .bus_seconds = busy.bus,
           .matmul_seconds = busy.matmul,
           .attention_seconds = busy.attention,

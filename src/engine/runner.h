@@ -1,14 +1,11 @@
 #pragma once
 
 #include <functional>
-#include <memory>
 
-#include "base/clock.h"
-#include "engine/blueprint.h"
-#include "engine/pressure.h"
-#include "engine/scheduler.h"
-#include "memory/store.h"
-#include "model/decoder.h"
+#include "engine/drafts/speculator.h"
+#include "engine/loaded_model.h"
+#include "engine/prefix_cache.h"
+#include "engine/schedule.h"
 #include "noria/engine.h"
 
 namespace noria {
@@ -18,30 +15,29 @@ class Runner {
  public:
   explicit Runner(const Blueprint& blueprint);
 
-  Backend& backend() { return *backend_; }
+  PagePool& pages() { return model_.pages; }
   const Stats& stats() const { return stats_; }
   void on_progress(std::function<void(const Progress&)> listener);
 
-  // Commits the rows and leaves each job the logits that it asked for.
-  void run(const Schedule& schedule);
+  // Enough to keep the machine busy, and few enough not to stall the answers.
+  size_t prompt_rows_beside_answers() const;
 
-  // Sizes the workspace and the store for a pass of `rows` while jobs hold `held_bytes`.
-  void fit(size_t rows, size_t held_bytes);
+  // Adds drafts, commits the rows, and brings each job that had all of its tokens taken forward.
+  void run(Schedule& schedule, PrefixCache& prefixes);
+
+  // Leaves this much of the budget alone until the next pass.
+  void make_room(size_t held_bytes);
 
  private:
-  void forward(const Schedule& schedule);
+  void forward(const Schedule& schedule, PrefixCache& prefixes, PassStats& pass);
   void report(bool ended);
   PassStats counters() const;
 
-  const Blueprint& blueprint_;
   Heartbeat heartbeat_;
-  std::unique_ptr<Backend> backend_;
-  WeightStore store_;
-  Decoder decoder_;
-  Workspace workspace_;
-  PressureValve valve_;
-  double valve_due_ = 0;
-  size_t most_segments_ = SIZE_MAX;  // Lowered when another program takes the card's memory.
+  LoadedModel model_;
+  Costs costs_;
+  Speculator speculator_;
+  Work last_work_;
   std::function<void(const Progress&)> listener_;
   Progress progress_;
   double pass_start_ = 0;

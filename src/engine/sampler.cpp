@@ -30,12 +30,20 @@ uint64_t mix(uint64_t value) {
   return value ^ (value >> 31);
 }
 
+uint64_t noise_key(uint64_t seed, size_t position) { return mix(mix(seed) + position); }
+
+double uniform_noise(uint64_t key, Token token) {
+  return (static_cast<double>(mix(key + static_cast<uint64_t>(token)) >> 12) + 0.5) * 0x1p-52;
+}
+
+float penalised(float logit, float penalty) { return logit < 0 ? logit * penalty : logit / penalty; }
+
 void penalise(std::span<float> logits, std::span<const Token> history, float penalty) {
   std::vector<bool> seen(logits.size());
   for (const Token token : history) {
     if (seen[token]) continue;
     seen[token] = true;
-    logits[token] = logits[token] < 0 ? logits[token] * penalty : logits[token] / penalty;
+    logits[token] = penalised(logits[token], penalty);
   }
 }
 
@@ -75,8 +83,7 @@ Token race(std::span<const Candidate> candidates, uint64_t key) {
   Token winner = 0;
   double best = 0;
   for (const auto [weight, token] : candidates) {
-    const double uniform =
-        (static_cast<double>(mix(key + static_cast<uint64_t>(token)) >> 12) + 0.5) * 0x1p-52;
+    const double uniform = uniform_noise(key, token);
     if (weight < best * uniform) continue;  // E is at least `uniform`, so this spares most logarithms.
     const double score = weight / -std::log1p(-uniform);
     if (score > best) {
@@ -122,7 +129,38 @@ Token Sampler::pick(std::span<float> logits, std::span<const Token> history) con
   if (top_k > 0 && top_k < candidates.size()) keep_top_k(candidates, top_k);
   if (top_p < 1) keep_top_p(candidates, top_p);
   if (min_p > 0) std::erase_if(candidates, [this](Candidate other) { return other.weight < min_p; });
-  return race(candidates, mix(mix(seed) + history.size()));
+  return race(candidates, noise_key(seed, history.size()));
+}
+
+void Sampler::score(std::span<Alternative> likeliest, std::span<const Token> history, size_t position) const {
+  // The model may keep a token that the draft's filters drop.
+  constexpr float filtered_handicap = 1.5F;
+  const auto sort = [&] {
+    std::sort(likeliest.begin(), likeliest.end(),
+              [](Alternative a, Alternative b) { return a.logprob > b.logprob; });
+  };
+  for (auto& [token, logit] : likeliest) {
+    if (repetition_penalty != 1 && std::find(history.begin(), history.end(), token) != history.end())
+      logit = penalised(logit, repetition_penalty);
+  }
+  sort();
+  if (temperature == 0 || likeliest.empty()) return;
+
+  const auto weight_of = [this, largest = likeliest.front().logprob](float logit) {
+    return std::exp((logit - largest) / temperature);
+  };
+  const size_t kept = top_k > 0 ? std::min(top_k, likeliest.size()) : likeliest.size();
+  float missing = 0;
+  for (const Alternative other : likeliest.first(kept)) missing += top_p * weight_of(other.logprob);
+  const uint64_t key = noise_key(seed, position);
+  for (size_t i = 0; i < likeliest.size(); ++i) {
+    auto& [token, logit] = likeliest[i];
+    const bool is_filtered = i >= kept || (top_p < 1 && missing <= 0) || weight_of(logit) < min_p;
+    missing -= weight_of(logit);
+    logit -= temperature * static_cast<float>(std::log(-std::log1p(-uniform_noise(key, token))));
+    if (is_filtered) logit -= filtered_handicap;
+  }
+  sort();
 }
 
 }  // namespace noria

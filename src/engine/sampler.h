@@ -24,6 +24,10 @@ struct Sampler {
   // The token that follows `history`. It is a pure function: the noise depends only on the seed, the
   // position and the token. The logits must be finite, and are overwritten.
   Token pick(std::span<float> logits, std::span<const Token> history) const;
+
+  // Turns a draft's largest logits for the token at `position` into scores, largest first. They get the noise
+  // that `pick` will use there, so the first is its choice if the draft is right.
+  void score(std::span<Alternative> likeliest, std::span<const Token> history, size_t position) const;
 };
 
 }  // namespace noria

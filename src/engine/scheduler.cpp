@@ -1,60 +1,137 @@
 #include "engine/scheduler.h"
 
 #include <algorithm>
+#include <utility>
+
+#include "memory/page_stream.h"
 
 namespace noria {
+namespace {
 
-void Scheduler::remove(const Job& job) {
-  if (std::erase(running_, &job) > 0) return;
-  const auto place = std::find(waiting_.begin(), waiting_.end(), &job);
-  if (place != waiting_.end()) waiting_.erase(place);
+// Room to grow, so that a job is seldom suspended soon after it starts.
+constexpr size_t headroom_tokens = 256;
+
+// A job waits for another to compute their common prefix if that saves this many rows.
+constexpr size_t worth_waiting_for = 16;
+constexpr size_t most_passed_over = 1024;
+
+}  // namespace
+
+void Scheduler::remove(Job& job) noexcept {
+  if (&job == next_in_line_) next_in_line_ = nullptr;
+  if (std::erase(running_, &job) == 0) {
+    if (const auto place = std::find(waiting_.begin(), waiting_.end(), &job); place != waiting_.end())
+      waiting_.erase(place);
+  } else if (job.error.empty()) {
+    try {
+      prefixes_.keep(job.tokens, job.cache);
+    } catch (const std::bad_alloc&) {
+      prefixes_.clear();
+    }
+  }
+  job.release_memory();
 }
 
-size_t Scheduler::shrink_to(size_t room) {
-  const auto held_by = [&](const Job* job) {
-    return budget_.request_bytes(job->tokens.size(), job->unprocessed()) + job->score_bytes;
-  };
-  size_t held = 0;
-  for (const Job* job : running_) held += held_by(job);
-  for (; held > room; running_.pop_back()) {
-    held -= held_by(running_.back());
-    running_.back()->release_memory();
-    waiting_.push_front(running_.back());
-  }
+bool Scheduler::is_long(const Job& job) const {
+  return job.cache.has_spilled() ||
+         budget_.request_bytes(job.tokens.size(), job.unprocessed()) > budget_.page_room();
+}
+
+bool Scheduler::reads_spilled() const {
+  return std::any_of(running_.begin(), running_.end(),
+                     [](const Job* job) { return job->cache.has_spilled(); });
+}
+
+size_t Scheduler::held_bytes() const {
+  size_t held = pages_.bytes() + prefixes_.record_bytes();
+  if (next_in_line_ != nullptr) held += next_in_line_->cache.list_bytes();
+  if (reads_spilled()) held += PageStream::windows * budget_.window_bytes();
+  for (const Job* job : running_)
+    held += budget_.needs().request_bytes + job->score_bytes + job->cache.list_bytes();
   return held;
 }
 
+size_t Scheduler::expected_growth(const Job& job) const {
+  const size_t tokens = std::min(job.most_tokens, job.tokens.size() + headroom_tokens);
+  const size_t rows = tokens - job.cache.length();
+  // Pages that leave a window make room for later ones.
+  return std::min(job.cache.growth(rows), budget_.request_bytes(tokens, rows));
+}
+
+// Returns false if it should wait for more.
+bool Scheduler::find_prefix(Job& job) {
+  PrefixSearch search = prefixes_.search(std::span(job.tokens).first(job.reuse_limit()));
+  Job* leader = nullptr;
+  size_t promised = 0;
+  for (Job* other : running_) {
+    const size_t common = std::min(search.consider(other->tokens, other->cache), other->prompt_tokens);
+    if (common > other->cache.length() && common > promised)
+      std::tie(leader, promised) = std::pair(other, common);
+  }
+  if (promised >= search.reusable() + worth_waiting_for) {
+    leader->mark(promised);
+    return false;
+  }
+  search.share_with(job.cache);
+  if (search.longest_common() >= search.reusable() + worth_waiting_for) job.mark(search.longest_common());
+  return true;
+}
+
 void Scheduler::admit() {
-  // Room to grow, so that a job is seldom suspended soon after it starts.
-  constexpr size_t headroom_tokens = 256;
-  const auto expected_bytes = [&](const Job* job) {
-    return budget_.request_bytes(std::min(job->most_tokens, job->tokens.size() + headroom_tokens)) +
-           job->score_bytes;
+  // A long job counts for half of the room, since it can spill the rest.
+  size_t growth = 0;
+  size_t spillable = 0;
+  const auto count = [&](const Job& job) {
+    growth += is_long(job) ? budget_.page_room() / 2 : expected_growth(job);
+    spillable += is_long(job) ? job.cache.share_of_pages() : 0;
   };
-  size_t expected = 0;
-  for (const Job* job : running_) expected += expected_bytes(job);
-  while (!waiting_.empty()) {
-    expected += expected_bytes(waiting_.front());
-    const bool fits = expected <= budget_.request_room() && running_.size() < budget_.pass_rows(expected);
-    if (!fits && !running_.empty()) return;
-    running_.push_back(waiting_.front());
-    waiting_.pop_front();
+  if (waiting_.empty()) return;
+  for (const Job* job : running_) count(*job);
+  for (size_t place = 0; place < std::min(waiting_.size(), most_passed_over);) {
+    Job& job = *waiting_[place];
+    if (running_.size() >= std::min(most_rows_, budget_.pass_rows(0))) return;
+    if (!find_prefix(job)) {
+      job.release_memory();
+      ++place;
+      continue;
+    }
+    if (next_in_line_ != nullptr && next_in_line_ != &job) next_in_line_->release_memory();
+    next_in_line_ = &job;
+    count(job);
+    const auto fits = [&] {
+      const size_t expected =
+          minus_or_zero(held_bytes() + growth, spillable) + budget_.needs().request_bytes + job.score_bytes;
+      return expected <= budget_.page_room() && running_.size() < budget_.pass_rows(expected);
+    };
+    while (!running_.empty() && !fits()) {
+      if (!prefixes_.drop_oldest()) return;
+    }
+    next_in_line_ = nullptr;
+    reused_tokens_ += job.cache.length();
+    job.took_shortcut = job.cache.length() > 0;
+    running_.push_back(&job);
+    waiting_.erase(waiting_.begin() + static_cast<ptrdiff_t>(place));
   }
 }
 
-Schedule Scheduler::next() {
-  admit();
+Schedule Scheduler::share_rows(size_t room, size_t prompt_rows) const {
   Schedule schedule;
-  schedule.held_bytes = shrink_to(budget_.request_room());
-  size_t room = budget_.pass_rows(schedule.held_bytes);
-  if (most_rows_ > 0) room = std::min(room, most_rows_);
-
+  schedule.held_bytes = held_bytes();
+  schedule.reads_spilled = reads_spilled();
   // Answers under way go first, so that a long prompt does not stall them.
   for (const bool prompts : {false, true}) {
+    if (prompts && schedule.rows > 0) room = std::min(room, schedule.rows + prompt_rows);
     for (Job* job : running_) {
       if (job->in_prompt() != prompts) continue;
-      const size_t rows = std::min(job->unprocessed(), room - schedule.rows);
-      if (rows > 0) schedule.shares.push_back({job, rows});
+      size_t rows = std::min(job->unprocessed(), room - schedule.rows);
+      if (prompts && is_long(*job)) rows = std::min(rows, budget_.spilling_rows());
+      if (rows > 0) {
+        const Schedule::Share& share =
+            schedule.shares.emplace_back(Schedule::Share{job, rows, job->marks_within(rows)});
+        const size_t lists = KvCache::list_bytes(pages_.layers(), job->cache.length() + rows, false);
+        schedule.held_bytes += job->cache.growth(rows, share.marks.size()) + share.marks.size() * lists +
+                               minus_or_zero(lists, job->cache.list_bytes());
+      }
       schedule.rows += rows;
       if (!prompts) continue;
       schedule.prompt_rows += rows;
@@ -62,6 +139,79 @@ Schedule Scheduler::next() {
     }
   }
   return schedule;
+}
+
+Schedule Scheduler::next(size_t prompt_rows) {
+  admit();
+  prefixes_.trim(budget_.idle_page_room());
+  size_t most_rows = most_rows_;
+  while (true) {
+    Schedule schedule = share_rows(std::min(most_rows, budget_.pass_rows(0)), prompt_rows);
+    const size_t fitting = budget_.pass_rows(std::min(schedule.held_bytes, budget_.page_room()));
+    if (fitting < schedule.rows) schedule = share_rows(fitting, prompt_rows);
+    const size_t extra_rows = minus_or_zero(round_up(schedule.rows, Budget::row_step), Budget::row_step);
+    const size_t limit = minus_or_zero(budget_.request_room(), extra_rows * budget_.needs().row_bytes);
+    const size_t excess = minus_or_zero(schedule.held_bytes, std::min(limit, budget_.page_room()));
+    if (excess == 0) return schedule;
+    if (drop_idle() || spill(excess, false) || (running_.size() > 1 && suspend_newest())) continue;
+
+    // One job is left, and nothing else holds memory.
+    if (!schedule.shares.empty() && !schedule.shares.front().marks.empty()) {
+      schedule.shares.front().job->marks.clear();
+    } else if (!spill(excess, true)) {
+      if (schedule.held_bytes <= limit || schedule.rows <= 1) return schedule;
+      most_rows = schedule.rows / 2;
+    }
+  }
+}
+
+size_t Scheduler::shrink_to(size_t room) {
+  while (held_bytes() > room) {
+    // The last answer's KV is likely to be wanted next, and is far cheaper to read than to compute.
+    try {
+      if (running_.empty() && prefixes_.spill_latest()) {
+        if (held_bytes() <= room) pages_.flush();
+        continue;
+      }
+    } catch (const Error&) {
+      prefixes_.clear();
+    }
+    if (!drop_idle() && !spill(held_bytes() - room, false) && !suspend_newest()) break;
+  }
+  return held_bytes();
+}
+
+bool Scheduler::drop_idle() {
+  if (prefixes_.drop_oldest()) return true;
+  if (next_in_line_ == nullptr) return false;
+  std::exchange(next_in_line_, nullptr)->release_memory();
+  return true;
+}
+
+bool Scheduler::spill(size_t excess, bool even_if_short) {
+  const size_t wanted = minus_or_zero(pages_.bytes(), excess);
+  for (Job* job : running_) {
+    if (!even_if_short && !is_long(*job)) continue;
+    try {
+      if (!job->cache.spill()) continue;
+      while (pages_.bytes() > wanted && job->cache.spill()) {
+      }
+      pages_.flush();
+    } catch (const Error& error) {
+      job->error = error.what();
+      remove(*job);
+    }
+    return true;
+  }
+  return false;
+}
+
+bool Scheduler::suspend_newest() {
+  if (running_.empty()) return false;
+  running_.back()->release_memory();
+  waiting_.push_front(running_.back());
+  running_.pop_back();
+  return true;
 }
 
 }  // namespace noria

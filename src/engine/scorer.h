@@ -41,11 +41,15 @@ class Scorer {
 
   // Whether the logits after this position are needed.
   bool wants(size_t position) const { return position + 1 >= scoring_.first && position + 1 < tokens_; }
+  size_t first() const { return scoring_.first; }
   size_t count() const { return tokens_ - scoring_.first; }
 
   // What the scores take, from the first Row until `release`.
   size_t bytes() const;
-  void release() { scores_ = {}; }
+  void release() {
+    scores_ = {};
+    is_finite_ = true;
+  }
 
   bool is_finite() const { return is_finite_; }
 

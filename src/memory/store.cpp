@@ -15,6 +15,17 @@ void WeightStore::place(const Both<Placement>& placement) {
   placement_ = placement;
 }
 
+Tile WeightStore::lease(const Tiling::Entry& expected) {
+  Tile tile = dense_.lease(expected);
+  if (sketch_ != nullptr) sketch_->offer(expected, tile, backend_);
+  return tile;
+}
+
+std::optional<Tile> WeightStore::find_for_draft(const Tiling::Entry& entry) {
+  std::optional<Tile> rough = sketch_ != nullptr ? sketch_->find(entry) : std::nullopt;
+  return rough ? rough : dense_.peek(entry);
+}
+
 void WeightStore::begin_pass() {
   dense_.begin_pass();
   experts_.begin_pass();
@@ -23,10 +34,12 @@ void WeightStore::begin_pass() {
 void WeightStore::cancel() noexcept {
   dense_.stop_reading();
   experts_.stop_reading();
+  pages_.stop_reading();
   reader_.cancel();
   backend_.abandon();
   dense_.forget();
   experts_.forget();
+  pages_.forget();
 }
 
 size_t WeightStore::filled_room() const {

@@ -3,6 +3,8 @@
 #include <stdexcept>
 #include <utility>
 
+#include "memory/waiting.h"
+
 namespace noria {
 
 TileQueue::TileQueue(const Tiling& tiling, Backend& backend, Reader& reader, Heartbeat& heartbeat)
@@ -92,18 +94,9 @@ Tile TileQueue::lease(const Tiling::Entry& expected) {
   }
   Use& use = uses_[leased_];
   const auto settled = [&] { return use.arrival == nullptr || use.arrival->view || use.arrival->error; };
-  while (!settled()) {
-    lock.unlock();
-    heartbeat_.beat();
-    const bool helped = backend_.help();
-    lock.lock();
-    if (helped) continue;
-    const double start = now();
-    awaited_ = use.arrival;
-    arrived_.wait_for(lock, Heartbeat::period, settled);
-    awaited_ = nullptr;
-    totals_.waiting_seconds += now() - start;
-  }
+  awaited_ = use.arrival;
+  totals_.waiting_seconds += wait_for_read(lock, arrived_, backend_, heartbeat_, settled);
+  awaited_ = nullptr;
   if (use.arrival != nullptr && use.arrival->error) std::rethrow_exception(use.arrival->error);
   ++leased_;
   Tile tile{use.arrival != nullptr ? use.arrival->view.value_or(WeightView()) : WeightView(),

@@ -73,8 +73,8 @@ void finish_layer(Pass& pass, size_t index) {
 
 void make_logits(Pass& pass, const LogitsSink& sink) {
   const Architecture& model = pass.model;
-  const Operand input = pass.backend.pack(normed(pass, model.final_norm), model.matrix(model.head).view(),
-                                          pass.workspace.operand);
+  const Matrix input = normed(pass, model.final_norm);
+  Operand packed;
   const Matrix window = pass.workspace.logits(pass.rows);
   size_t first_token = 0;
   const auto deliver_until = [&](size_t end) {
@@ -92,10 +92,34 @@ void make_logits(Pass& pass, const LogitsSink& sink) {
   };
   for (const Tiling::Entry& tile : pass.tiles_of(model.head)) {
     if (tile.first_row + tile.part.rows > first_token + window.columns) deliver_until(tile.first_row);
-    pass.backend.multiply(input, pass.lease(model.head, tile, pass.rows),
-                          window.column_range(tile.first_row - first_token, tile.part.rows));
+    pass.multiply(input, packed, model.head, tile,
+                  window.column_range(tile.first_row - first_token, tile.part.rows));
   }
   deliver_until(model.vocabulary);
+}
+
+void announce_spilled_pages(Pass& pass) {
+  const std::span<const Row> rows = pass.layout.rows();
+  std::vector<const KvCache*> spilled;
+  for (size_t i = 0; i < rows.size(); ++i) {
+    const KvCache* sequence = rows[i].sequence;
+    if ((i == 0 || sequence != rows[i - 1].sequence) && sequence->has_spilled()) spilled.push_back(sequence);
+  }
+  for (size_t layer = 0; layer < pass.model.layers.size(); ++layer) {
+    for (const KvCache* sequence : spilled) pass.store.pages().announce(*sequence, layer);
+  }
+}
+
+void announce_weights(Pass& pass, bool makes_logits) {
+  const Architecture& model = pass.model;
+  const auto announce = [&](WeightId first, WeightId end) {
+    for (WeightId matrix = first; matrix < end; ++matrix) pass.store.dense().announce(matrix);
+  };
+  // Past the last mixer, only rows that ask for logits have any use for the weights.
+  const WeightId tail = model.layers.back().mixer_output.front().matrix;
+  if (pass.store.dense().pending() == 0) announce(0, tail);
+  if (makes_logits) announce(tail, model.matrices.dense.size());
+  announce(0, tail);  // So the disk works on into the next pass.
 }
 
 void run(Pass& pass, const LogitsSink& sink) {
@@ -104,15 +128,9 @@ void run(Pass& pass, const LogitsSink& sink) {
   for (size_t row = 0; row < pass.rows; ++row) {
     if (pass.layout.rows()[row].wants_logits) asking.push_back(row);
   }
-  const auto announce = [&](WeightId first, WeightId end) {
-    for (WeightId matrix = first; matrix < end; ++matrix) pass.store.dense().announce(matrix);
-  };
-  // Past the last mixer, only rows that ask for logits have any use for the weights.
-  const WeightId tail = model.layers.back().mixer_output.front().matrix;
   for (const Row& row : pass.layout.rows()) model.token_embedding.expect_row(row.token);
-  if (pass.store.dense().pending() == 0) announce(0, tail);
-  if (!asking.empty()) announce(tail, model.matrices.dense.size());
-  announce(0, tail);  // So the disk works on into the next pass.
+  announce_spilled_pages(pass);
+  if (pass.fidelity == Fidelity::exact) announce_weights(pass, !asking.empty());
 
   embed(pass);
   for (size_t layer = 0; layer + 1 < model.layers.size(); ++layer) {
@@ -132,8 +150,9 @@ void run(Pass& pass, const LogitsSink& sink) {
 
 }  // namespace
 
-void Decoder::forward(const RowLayout& layout, const Workspace& workspace, const LogitsSink& sink) {
-  Pass& pass = pass_.emplace(Pass{model_, vectors_, store_, backend_, workspace, layout});
+void Decoder::forward(const RowLayout& layout, const Workspace& workspace, const LogitsSink& sink,
+                      Fidelity fidelity) {
+  Pass& pass = pass_.emplace(Pass{model_, vectors_, store_, backend_, workspace, layout, fidelity});
   try {
     store_.begin_pass();
     run(pass, sink);
@@ -142,7 +161,7 @@ void Decoder::forward(const RowLayout& layout, const Workspace& workspace, const
     store_.cancel();
     throw;
   }
-  operations_ += pass.operations;
+  if (fidelity == Fidelity::exact) operations_ += pass.operations;
 }
 
 double Decoder::progress() const {

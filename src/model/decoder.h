@@ -17,7 +17,8 @@ class Decoder {
       : model_(model), store_(store), backend_(backend), vectors_(model, backend) {}
 
   // The sequences are as they were until rows are committed, so a pass that throws can be run again.
-  void forward(const RowLayout& layout, const Workspace& workspace, const LogitsSink& sink);
+  void forward(const RowLayout& layout, const Workspace& workspace, const LogitsSink& sink,
+               Fidelity fidelity = Fidelity::exact);
 
   // The share of the current pass that is done.
   double progress() const;

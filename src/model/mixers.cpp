@@ -15,9 +15,15 @@ struct Columns {
   Matrix take(size_t count) { return matrix.column_range(std::exchange(taken, taken + count), count); }
 };
 
-void attend(Pass& pass, const AttentionShape& shape, size_t layer, const AttentionInput& input,
-            Matrix output) {
-  pass.backend.attend(shape, pass.layout.runs(layer), input, output);
+void attend(Pass& pass, const AttentionShape& shape, size_t layer, AttentionInput input, Matrix output) {
+  std::vector<KvRun> runs = pass.layout.runs(layer);
+  input.softmax = pass.workspace.softmax;
+  for (const std::span<const KvRun> own : by_sequence(runs)) {
+    for (size_t left = pass.layout.sequence_of(own.front()).spilled(layer).size(); left > 0; --left)
+      pass.backend.attend_to_window(shape, {own.begin(), own.end()}, pass.store.pages().lease(), input,
+                                    output);
+  }
+  pass.backend.attend(shape, std::move(runs), input, output);
   for (const Row& row : pass.layout.rows()) {
     const size_t seen = row.position + 1 - shape.first_visible(row.position);
     pass.operations += static_cast<double>(2 * (input.queries.columns + output.columns) * seen);
@@ -128,8 +134,10 @@ void mix(Pass& pass, const DeltaNet& parts, size_t layer) {
                            channels.columns};
 
   pass.backend.add(steps, pass.vectors[parts.step_bias]);
-  pass.backend.recur(shape, pass.layout.runs(layer),
-                     {channels, strengths, steps, pass.vectors[parts.rates], convolution}, mixed);
+  for (size_t stage = 0; stage < pass.layout.stages(); ++stage) {
+    pass.backend.recur(shape, pass.layout.runs(layer, stage),
+                       {channels, strengths, steps, pass.vectors[parts.rates], convolution}, mixed);
+  }
   pass.norm(parts.norm, Heads::of(mixed, shape.value_size), Heads::of(mixed, shape.value_size));
   pass.backend.activate(gates, {Activation::Kind::silu}, mixed, mixed);
   pass.operations += static_cast<double>(7 * pass.rows * mixed.columns * shape.key_size);

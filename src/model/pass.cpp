@@ -37,10 +37,26 @@ std::span<const Tiling::Entry> Pass::tiles_of(const Linear& linear) const {
 }
 
 Tile Pass::lease(const Linear& linear, const Tiling::Entry& tile, size_t input_rows) {
+  if (fidelity == Fidelity::sketched) {
+    std::optional<Tile> found = store.find_for_draft(tile);
+    if (!found) throw std::logic_error("a tile is neither resident nor sketched");
+    return std::move(*found);
+  }
   operations += static_cast<double>(2 * input_rows * tile.part.parameters());
   if (linear.routed) return store.experts().lease(tile);
   ++dense_tiles_done;
-  return store.dense().lease(tile);
+  return store.lease(tile);
+}
+
+void Pass::multiply(Matrix input, Operand& packed, const Linear& linear, const Tiling::Entry& tile,
+                    Matrix output) {
+  const auto pack_for = [&](const WeightView& weight) {
+    if (!packed.suits(weight)) packed = backend.pack(input, weight, workspace.operand);
+  };
+  if (fidelity == Fidelity::exact) pack_for(tile.part.view());  // Before the wait for a read.
+  Tile leased = lease(linear, tile, input.rows);
+  pack_for(leased.view);
+  backend.multiply(packed, std::move(leased), output);
 }
 
 void Pass::norm(const Norm& parts, Heads input, Heads output) const {
@@ -53,14 +69,12 @@ Matrix Pass::project(const Projection& projection, Matrix input, Matrix room) {
   size_t column = 0;
   for (const Linear& linear : projection) {
     const WeightView weight = model.matrix(linear).view();
-    if (!packed.suits(weight)) packed = backend.pack(input, weight, workspace.operand);
     const Matrix own = output.column_range(column, weight.outputs());
     const Matrix product =
         linear.interleaved.empty() ? own : corner(workspace.interleaved, own.rows, own.columns);
     for (const Tiling::Entry& tile : tiles_of(linear)) {
       const size_t first = weight.layout == Layout::output_major ? tile.first_row : 0;
-      backend.multiply(packed, lease(linear, tile, input.rows),
-                       product.column_range(first, tile.part.outputs()));
+      multiply(input, packed, linear, tile, product.column_range(first, tile.part.outputs()));
     }
     if (linear.bias) backend.add(product, vectors[linear.bias]);
     if (!linear.interleaved.empty()) put_parts_together(backend, product, linear.interleaved, own);

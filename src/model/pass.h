@@ -7,6 +7,9 @@
 
 namespace noria {
 
+// A pass with sketched weights reads nothing. It needs a model without experts, and every tile or its sketch.
+enum class Fidelity { exact, sketched };
+
 // One pass under way, and the steps that all parts of a layer are made of.
 struct Pass {
   const Architecture& model;
@@ -15,6 +18,7 @@ struct Pass {
   Backend& backend;
   const Workspace& workspace;
   const RowLayout& layout;
+  Fidelity fidelity;
 
   size_t rows = layout.rows().size();  // Those still at work.
   size_t dense_tiles_done = 0;
@@ -26,6 +30,10 @@ struct Pass {
 
   std::span<const Tiling::Entry> tiles_of(const Linear& linear) const;
   Tile lease(const Linear& linear, const Tiling::Entry& tile, size_t input_rows);
+
+  // One tile's share of a product. `packed` holds `input` for the tile before, or nothing.
+  void multiply(Matrix input, Operand& packed, const Linear& linear, const Tiling::Entry& tile,
+                Matrix output);
 
   void norm(const Norm& parts, Heads input, Heads output) const;
 

@@ -32,7 +32,7 @@ class Widths {
 
   size_t row_floats() const {
     size_t floats = 0;
-    for (const size_t columns : {hidden, hidden, hidden, mixed, angles, interleaved, spare, wide})
+    for (const size_t columns : {hidden, hidden, hidden, mixed, angles, softmax, interleaved, spare, wide})
       floats += stride_for(columns);
     return floats;
   }
@@ -40,6 +40,7 @@ class Widths {
   size_t hidden;
   size_t mixed = 0;
   size_t angles = 0;
+  size_t softmax = 0;
   size_t interleaved = 0;
   size_t spare = 0;
   size_t results = 0;
@@ -59,7 +60,14 @@ class Widths {
     operand = std::max(operand, model_.inputs(mlp.output));
   }
 
-  void fit(const Attention& attention) { fit(attention.qkv); }
+  void fit(const AttentionShape& shape) {
+    softmax = std::max(softmax, shape.heads * AttentionShape::softmax_floats);
+  }
+
+  void fit(const Attention& attention) {
+    fit(attention.qkv);
+    fit(attention.shape);
+  }
 
   void fit(const DeltaNet& net) {
     fit(net.input);
@@ -68,6 +76,7 @@ class Widths {
 
   void fit(const LatentAttention& attention) {
     const AttentionShape& shape = attention.shape;
+    fit(shape);
     wide = std::max(wide, (shape.heads + 1) * shape.head_size);
     mixed = std::max(mixed, model_.outputs(attention.query_bottleneck));
     spare = std::max({spare, model_.outputs(attention.query), shape.heads * shape.latent});
@@ -103,6 +112,7 @@ Workspace::Workspace(const Architecture& model, Backend& backend, size_t rows)
   branch = take(widths.hidden);
   mixed = take(widths.mixed);
   angles = take(widths.angles);
+  softmax = take(widths.softmax);
   interleaved = take(widths.interleaved);
   spare = take(widths.spare);
   results = {spare.address, rows * widths.results, widths.hidden, stride_for(widths.hidden)};

@@ -24,6 +24,7 @@ struct Workspace {
   Matrix branch;       // A sublayer's output, and before that an expert's input.
   Matrix mixed;        // What the mixer made of earlier tokens.
   Matrix angles;       // Of each RoPE, side by side.
+  Matrix softmax;      // What attention keeps between windows of spilled KV.
   Matrix interleaved;  // A product whose parts are yet to be put together.
   Matrix spare;        // A latent attention's queries, and then its results.
   Matrix results;      // Several rows for each, from its experts. It shares the memory of `spare`.

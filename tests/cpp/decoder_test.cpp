@@ -22,7 +22,7 @@ class Forward : public ::testing::TestWithParam<Candidate> {
     store.place({{blueprint.tilings.dense.total_room() / 2, 3 * blueprint.tilings.dense.largest_room()}});
   }
 
-  KvCache new_sequence() { return {*backend, blueprint.budget.needs().kv_layers}; }
+  KvCache new_sequence() { return KvCache(pool); }
 
   static void append_chain(std::vector<Row>& rows, KvCache& sequence, const std::vector<size_t>& tokens) {
     for (size_t i = 0; i < tokens.size(); ++i) {
@@ -63,6 +63,7 @@ class Forward : public ::testing::TestWithParam<Candidate> {
   Blueprint blueprint = open(folder);
   Heartbeat heartbeat;
   std::unique_ptr<Backend> backend = GetParam().make(heartbeat, 2);
+  PagePool pool{*backend, blueprint.budget.needs().kv_layers};
   WeightStore store{blueprint.tilings, *backend, heartbeat};
   Decoder decoder{blueprint.model, store, *backend};
   Workspace workspace{blueprint.model, *backend, 80};
@@ -115,7 +116,8 @@ TEST(KvCache, FreesPagesThatLeaveAWindowAndKeepsToItsEstimate) {
   const AttentionShape shape{
       .heads = 1, .kv_heads = 1, .head_size = 16, .kv_format = Format::of<F16>(), .window = 100};
   const std::array<KvShape, 1> layers{shape};
-  KvCache sequence(*bench.backend, layers);
+  PagePool pool(*bench.backend, layers);
+  KvCache sequence(pool);
   std::mt19937 random(1);
   while (sequence.length() < 5000) {
     const size_t rows = 1 + random() % 130;
@@ -128,8 +130,8 @@ TEST(KvCache, FreesPagesThatLeaveAWindowAndKeepsToItsEstimate) {
     sequence.commit(rows);
   }
   EXPECT_EQ(KvCache::bytes(layers, 5000, 1), KvCache::bytes(layers, 1'000'000, 1));
-  EXPECT_FALSE(sequence.can_truncate(4000));
-  EXPECT_TRUE(sequence.can_truncate(0));
+  EXPECT_EQ(sequence.reusable(4000), 0);
+  EXPECT_EQ(sequence.reusable(9000), sequence.length());
 }
 
 TEST(Routing, ChoosesWithTheBiasAndWeighsWithout) {

@@ -13,7 +13,7 @@ from noria._core import NoriaError, format_size
 from noria.cli import options
 from noria.cli.report import table
 from noria.compression import prepare
-from noria.llm import LLM
+from noria.llm import LLM, MOST_OPEN_STREAMS
 from noria.settings import INTERPRETER_BYTES, EngineSettings, whole_number
 from noria.sizes import MiB, parse_size
 from noria.speed import (
@@ -21,7 +21,6 @@ from noria.speed import (
     CardLimits,
     describe_card,
     describe_rate,
-    expected_speed,
     expert_hit_rate,
     mean_of,
     measure_limits,
@@ -46,6 +45,9 @@ def bench(
     compression: options.Compression = None,
     prompt_tokens: Annotated[int, Option(metavar="N", min=1, help="The length of the timed prompt.")] = 256,
     max_tokens: Annotated[int, Option(metavar="N", min=1, help="The number of timed decoding passes.")] = 16,
+    requests: Annotated[
+        int, Option(metavar="N", min=1, max=MOST_OPEN_STREAMS, help="How many decode at once.")
+    ] = 1,
     as_json: options.Json = False,
     yes: options.Yes = False,
 ) -> None:
@@ -54,7 +56,14 @@ def bench(
     Without a model, the disk is that of the current folder.
     """
     settings = EngineSettings(
-        memory, threads, context, device=device, vram=vram, family=family, compression=compression
+        memory,
+        threads,
+        context,
+        device=device,
+        vram=vram,
+        family=family,
+        compression=compression,
+        draft="none",
     )
     results: dict[str, Any] = {"instruction_set": _core.instruction_set()}
     if model is None and compression is not None:
@@ -71,24 +80,27 @@ def bench(
         limits = measure_machine(Path.cwd(), "BF16", count, device, room, LIMIT_SECONDS)
         results |= {"threads": count, "format": "BF16", "limits": asdict(limits)}
     else:
-        results |= _measure_model(prepare(model, settings, ask=not yes), settings, prompt_tokens, max_tokens)
+        results |= _measure_model(
+            prepare(model, settings, ask=not yes), settings, prompt_tokens, max_tokens, requests
+        )
     print(json.dumps(results) if as_json else _describe(results))
 
 
-def _measure_model(folder: Path, settings: EngineSettings, prompt_tokens: int, passes: int) -> dict[str, Any]:
+def _measure_model(
+    folder: Path, settings: EngineSettings, prompt_tokens: int, passes: int, requests: int
+) -> dict[str, Any]:
     plan = settings.plan(folder)
     warm_up = WARM_UP_PASSES if plan.expert_bytes else 1
     if max(prompt_tokens, SHORT_PROMPT + max(passes, warm_up)) >= plan.context:
         raise NoriaError(f"lower --prompt-tokens or --max-tokens to fit the context of {plan.context} tokens")
-    prompt = random.Random(0).choices(range(plan.vocabulary), k=max(prompt_tokens, SHORT_PROMPT))
-
+    noise = random.Random(0)
     seeds = itertools.count()
 
-    def generate(llm: LLM, length: int, tokens: int) -> None:
+    def generate(llm: LLM, length: int, tokens: int, count: int = 1) -> None:
         # A greedy answer to noise repeats itself, which would flatter the cache of experts.
         temperature = 1 if plan.expert_bytes else 0
         llm.generate(
-            prompt[:length],
+            [noise.choices(range(plan.vocabulary), k=length) for _ in range(count)],
             max_tokens=tokens,
             temperature=temperature,
             top_k=0,
@@ -107,7 +119,7 @@ def _measure_model(folder: Path, settings: EngineSettings, prompt_tokens: int, p
     llm = options.open_model(folder, settings)
     generate(llm, SHORT_PROMPT, warm_up + 1)  # Fills the resident weights, and pins them for a card.
     warm = llm.stats.decode
-    generate(llm, SHORT_PROMPT, passes + 1)
+    generate(llm, SHORT_PROMPT if requests == 1 else 1, passes + 1, requests)
     earlier = llm.stats
     start = time.perf_counter()
     generate(llm, prompt_tokens, 1)
@@ -119,10 +131,11 @@ def _measure_model(folder: Path, settings: EngineSettings, prompt_tokens: int, p
     # Machines drift, so the limits are the mean of those before and after.
     limits = mean_of(before, measure_limits(plan, folder, LIMIT_SECONDS))
     hit_rate = expert_hit_rate(earlier.decode, warm)
-    speed = expected_speed(plan, limits, hit_rate)
     peak = (limits.card or limits).operations_per_s
     least_seconds = pass_seconds(plan, limits, prompt_tokens) | {"arithmetic": operations / peak}
-    decode_rate = passes / (earlier.decode.seconds - warm.seconds)
+    tokens = earlier.decode.tokens - warm.tokens
+    decode_rate = tokens / (earlier.decode.seconds - warm.seconds)
+    least_pass = pass_seconds(plan, limits, requests, hit_rate)
     return {
         "device": plan.device,
         "threads": plan.threads,
@@ -137,9 +150,10 @@ def _measure_model(folder: Path, settings: EngineSettings, prompt_tokens: int, p
         },
         "decode": {
             "tokens_per_s": decode_rate,
-            "limit": speed.decode_limit,
-            "share_of_limit": decode_rate / speed.decode_tokens_per_s,
-            "read_bytes_per_token": (earlier.decode.bytes_read - warm.bytes_read) / passes,
+            "requests": requests,
+            "limit": max(least_pass, key=least_pass.__getitem__),
+            "share_of_limit": decode_rate * max(least_pass.values()) / requests,
+            "read_bytes_per_token": (earlier.decode.bytes_read - warm.bytes_read) / tokens,
             "expert_hit_rate": hit_rate,
         },
         "prefill": {
@@ -175,7 +189,7 @@ def _describe(results: dict[str, Any]) -> str:
                 f"{first['seconds']:.2f} s; one read of the model takes {first['one_read_seconds']:.2f} s",
             ),
             (
-                "Decode",
+                "Decode" if decode["requests"] == 1 else f"Decode of {decode['requests']}",
                 f"{describe_rate(decode['tokens_per_s'])}, {decode['share_of_limit']:.0%} of the limit "
                 f"({decode['limit']})"
                 + ("" if hits is None else f"; {hits:.0%} of the experts came from the cache"),

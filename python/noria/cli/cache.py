@@ -9,8 +9,9 @@ from typer import Argument, Option, Typer
 from noria._core import NoriaError, format_size
 from noria.cli import options
 from noria.cli.report import columns
-from noria.compression.copies import Copy, Record, cache_folder
+from noria.compression.copies import Copy, Record
 from noria.compression.levels import check_level
+from noria.files import cache_folder
 
 app = Typer(no_args_is_help=True, rich_markup_mode=None, help="Show or free the copies that Noria stored.")
 

@@ -67,7 +67,7 @@ def compare(
     from noria.compare.summary import describe_summary
     from noria.compare.task import Task, choose_levels, read_samples
 
-    settings = EngineSettings(memory, threads, context, device=device, vram=vram, family=family)
+    settings = EngineSettings(memory, threads, context, device=device, vram=vram, family=family, draft="none")
     shaping = GenerationOptions(system=system, think=None if think is None else think == Switch.on, raw=raw)
     try:
         max_tokens = whole_number("--max-tokens", max_tokens, least=1)

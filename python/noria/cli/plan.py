@@ -7,6 +7,7 @@ from noria.cli import options
 from noria.cli.levels import compare_levels, describe_levels
 from noria.cli.report import table
 from noria.compression.estimates import folder_to_plan, plan_at
+from noria.drafts import advice, suggested_model
 from noria.locate import locate
 from noria.settings import EngineSettings
 from noria.sizes import MiB
@@ -41,7 +42,17 @@ def plan(
     levels = compare_levels(folder, settings, layout, limits)
     if as_json:
         fields = {name: getattr(layout, name) for name in dir(layout) if not name.startswith("_")}
-        print(json.dumps(fields | {"limits": asdict(limits), "expected": vars(speed), "levels": levels}))
+        print(
+            json.dumps(
+                fields
+                | {
+                    "limits": asdict(limits),
+                    "expected": vars(speed),
+                    "levels": levels,
+                    "draft_model": suggested_model(layout),
+                }
+            )
+        )
     else:
         print(_describe(layout, limits, speed) + describe_levels(levels))
 
@@ -72,6 +83,10 @@ def _describe(layout: _core.Plan, limits: Limits, speed: Speed) -> str:
     least, whole = layout.minimum_memory_bytes // MiB, format_size(layout.all_resident_memory_bytes)
     even = ", if all experts are chosen equally often" if layout.expert_bytes else ""
     bounded = f" (the model allows {layout.model_context})" if layout.context < layout.model_context else ""
+    spilled = (
+        f"; past {layout.kv_context}, KV spills to the disk" if layout.kv_context < layout.context else ""
+    )
+    hint = advice(layout)
     return table(
         [
             ("Model", f"{layout.family}, {layout.layers} layers, {count} parameters"),
@@ -90,12 +105,14 @@ def _describe(layout: _core.Plan, limits: Limits, speed: Speed) -> str:
                 f"{format_size(layout.kv_bytes_per_token)} a token, taken from resident weights as used",
             ),
             *_describe_card(layout, limits),
-            ("Context", f"{layout.context} tokens{bounded}"),
+            ("Context", f"{layout.context} tokens{bounded}{spilled}"),
             ("Read for each token", format_size(layout.read_bytes_per_token) + even),
             (
                 "Answering",
                 f"up to {describe_rate(speed.decode_tokens_per_s)}, limited by {speed.decode_limit}",
             ),
+            ("  free rows", f"about {speed.free_rows} in a pass, for drafts or other requests"),
+            *([("  drafts", hint)] if hint else []),
             (
                 "Reading a prompt",
                 f"up to {describe_rate(speed.prefill_tokens_per_s)}",

@@ -5,6 +5,7 @@ from typing import Any
 
 from noria import _core
 from noria._core import format_size
+from noria.completion import Completion
 from noria.speed import describe_rate, expert_hit_rate
 
 # With this few rows in a pass, multiplying takes as long as bringing the weights from memory.
@@ -25,6 +26,13 @@ def per_second(count: float, seconds: float) -> float:
     return count / seconds if seconds > 0 else 0.0
 
 
+def describe_cut(completion: Completion, plan: _core.Plan) -> str:
+    if completion.cut_by == "max_tokens":
+        return f"at {len(completion.token_ids)} tokens; raise --max-tokens for more"
+    remedy = "; raise --memory for more" if plan.context < plan.model_context else ""
+    return f"because the context of {plan.context} tokens is full{remedy}"
+
+
 def profile_of(stats: _core.PassStats) -> dict[str, Any]:
     """Where the time of some passes went. The disk's seconds overlap the others, which add up."""
     arithmetic = stats.matmul_seconds + stats.attention_seconds + stats.other_seconds
@@ -37,7 +45,12 @@ def profile_of(stats: _core.PassStats) -> dict[str, Any]:
         "arithmetic_seconds": arithmetic,
         "waiting_seconds": stats.waiting_seconds,
         "bus_seconds": stats.bus_seconds,
-        "overhead_seconds": max(0.0, stats.seconds - arithmetic - stats.waiting_seconds - stats.bus_seconds),
+        "draft_seconds": stats.draft_seconds,
+        "drafted": stats.drafted,
+        "accepted": stats.accepted,
+        "overhead_seconds": max(
+            0.0, stats.seconds - arithmetic - stats.waiting_seconds - stats.bus_seconds - stats.draft_seconds
+        ),
         "expert_hit_rate": expert_hit_rate(stats),
         "limit": "disk" if stats.disk_seconds > arithmetic + stats.bus_seconds else limit,
     }
@@ -50,13 +63,13 @@ def describe_profile(name: str, stats: _core.PassStats, on_card: bool) -> str:
     def time(key: str) -> str:
         return f"{profile[key]:.2f} s ({per_second(float(profile[key]), stats.seconds):.0%})"
 
-    rate = describe_rate(per_second(stats.rows, stats.seconds))
+    rate = describe_rate(per_second(stats.tokens, stats.seconds))
     disk_speed = per_second(stats.bytes_read, stats.disk_seconds)
     read = f"{format_size(stats.bytes_read)} at {disk_speed / 1e9:.2f} GB/s"
     parts = f"products {stats.matmul_seconds:.2f} s, attention {stats.attention_seconds:.2f} s"
     return table(
         [
-            (name, f"{stats.rows} tokens, {stats.passes} passes, {stats.seconds:.2f} s: {rate}"),
+            (name, f"{stats.tokens} tokens, {stats.passes} passes, {stats.seconds:.2f} s: {rate}"),
             ("  disk, alongside", f"{time('disk_seconds')}, {read}"),
             ("  arithmetic", time("arithmetic_seconds") + ("" if on_card else f", {parts}")),
             ("  waiting for disk", time("waiting_seconds")),
@@ -66,6 +79,11 @@ def describe_profile(name: str, stats: _core.PassStats, on_card: bool) -> str:
                 else []
             ),
             *([] if hits is None else [("  experts in the cache", f"{hits:.0%}")]),
+            *(
+                [("  drafting", f"{time('draft_seconds')}, {stats.accepted} of {stats.drafted} drafts right")]
+                if stats.drafted
+                else []
+            ),
             ("  overhead", time("overhead_seconds")),
             ("  the limit", str(profile["limit"])),
         ]

@@ -1,7 +1,6 @@
 import io
 import json
 import sys
-from enum import StrEnum
 from typing import Annotated, Any
 
 from typer import Argument, Option
@@ -9,19 +8,13 @@ from typer import Argument, Option
 from noria import _core
 from noria._core import NoriaError, format_size
 from noria.cli import options
-from noria.cli.report import describe_profile, per_second, profile_of
+from noria.cli.report import describe_cut, describe_profile, per_second, profile_of
 from noria.completion import Completion
 from noria.compression import prepare
-from noria.llm import LLM
 from noria.settings import EngineSettings
 from noria.sizes import MiB
 
 LARGEST_PROMPT = 4 * MiB
-
-
-class Switch(StrEnum):
-    on = "on"
-    off = "off"
 
 
 def run(
@@ -34,24 +27,17 @@ def run(
     vram: options.Vram = None,
     family: options.Family = None,
     compression: options.Compression = None,
-    max_tokens: Annotated[int | None, Option(metavar="N", help="The longest answer, in tokens.")] = None,
-    temperature: Annotated[float | None, Option(metavar="T", help="0 is greedy.")] = None,
-    top_p: Annotated[
-        float | None, Option(metavar="P", help="Keep the likeliest tokens up to this mass.")
-    ] = None,
-    top_k: Annotated[int | None, Option(metavar="K", help="Keep this many likeliest tokens.")] = None,
-    min_p: Annotated[
-        float | None, Option(metavar="P", help="Drop tokens below this share of the best.")
-    ] = None,
-    repetition_penalty: Annotated[
-        float | None, Option(metavar="R", help="Above 1, discourages repeats.")
-    ] = None,
-    seed: Annotated[int | None, Option(metavar="N", help="Makes sampling repeatable.")] = None,
-    stop: Annotated[
-        list[str] | None, Option(metavar="TEXT", help="End before this text. Repeatable.")
-    ] = None,
-    system: Annotated[str | None, Option(metavar="TEXT", help="A system prompt.")] = None,
-    think: Annotated[Switch | None, Option(help="For models that can reason first.")] = None,
+    draft: options.Draft = "auto",
+    max_tokens: options.MaxTokens = None,
+    temperature: options.Temperature = None,
+    top_p: options.TopP = None,
+    top_k: options.TopK = None,
+    min_p: options.MinP = None,
+    repetition_penalty: options.RepetitionPenalty = None,
+    seed: options.Seed = None,
+    stop: options.Stop = None,
+    system: options.System = None,
+    think: options.Think = None,
     raw: Annotated[bool, Option("--raw", help="Skip the chat template.")] = False,
     profile: Annotated[bool, Option("--profile", help="Say where the time went.")] = False,
     as_json: options.Json = False,
@@ -61,7 +47,14 @@ def run(
     if prompt is None or prompt == "-":
         prompt = _read_prompt()
     settings = EngineSettings(
-        memory, threads, context, device=device, vram=vram, family=family, compression=compression
+        memory,
+        threads,
+        context,
+        device=device,
+        vram=vram,
+        family=family,
+        compression=compression,
+        draft=draft,
     )
     llm = options.open_model(prepare(model, settings, ask=not yes, for_text=True), settings)
     stream = llm.stream(
@@ -75,7 +68,7 @@ def run(
         seed=seed,
         stop=stop,
         system=system,
-        think=None if think is None else think == Switch.on,
+        think=options.is_on(think),
         raw=raw,
     )
     printed = False
@@ -91,9 +84,9 @@ def run(
     assert stream.completion is not None
     phases = {"prefill": llm.stats.prefill, "decode": llm.stats.decode}
     if as_json:
-        print(json.dumps(_summary(stream.completion, phases, profile)))
+        print(json.dumps(_summary(stream.completion, phases, llm.stats.draft, profile)))
     if stream.completion.cut_by:
-        print(f"noria: the answer was cut short {_describe_cut(stream.completion, llm)}", file=sys.stderr)
+        print(f"noria: the answer was cut short {describe_cut(stream.completion, llm.plan)}", file=sys.stderr)
     if profile:
         for name, stats in phases.items():
             if stats.passes:
@@ -118,22 +111,18 @@ def _read_prompt() -> str:
     return text
 
 
-def _describe_cut(completion: Completion, llm: LLM) -> str:
-    plan = llm.plan
-    if completion.cut_by == "max_tokens":
-        return f"at {len(completion.token_ids)} tokens; raise --max-tokens for more"
-    remedy = "; raise --memory for more" if plan.context < plan.model_context else ""
-    return f"because the context of {plan.context} tokens is full{remedy}"
-
-
-def _summary(completion: Completion, phases: dict[str, _core.PassStats], profile: bool) -> dict[str, Any]:
+def _summary(
+    completion: Completion, phases: dict[str, _core.PassStats], draft: str, profile: bool
+) -> dict[str, Any]:
     summary: dict[str, Any] = vars(completion) | {
         "stats": {
             "passes": sum(stats.passes for stats in phases.values()),
             "bytes_read": sum(stats.bytes_read for stats in phases.values()),
+            "draft": draft,
+            "tokens_per_pass": per_second(phases["decode"].tokens, phases["decode"].passes),
             "peak_memory_bytes": _core.peak_resident_memory(),
             **{
-                f"{name}_tokens_per_s": per_second(stats.rows, stats.seconds)
+                f"{name}_tokens_per_s": per_second(stats.tokens, stats.seconds)
                 for name, stats in phases.items()
             },
         }

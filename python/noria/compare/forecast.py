@@ -9,7 +9,7 @@ from noria.compare import measure
 from noria.compare.measure import Remaining
 from noria.compare.task import Level, Task
 from noria.compare.work import Work
-from noria.compression.copies import cache_folder
+from noria.files import cache_folder
 from noria.sizes import MiB
 from noria.speed import Limits, expected_speed, measure_limits, pass_seconds
 

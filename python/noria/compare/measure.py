@@ -15,6 +15,7 @@ from noria.compare.work import Work
 from noria.completion import Stream
 from noria.llm import LLM
 from noria.scoring import scoring_stream
+from noria.tokenizer.tokenizer import same_vocabulary
 
 FLOAT_BYTES = 4
 
@@ -24,8 +25,6 @@ LEAST_TIMED_TOKENS = 3
 TIMED_SECONDS = 3.0
 TIMED_PROMPT_TOKENS = 16
 WARMING_TOKENS = 2
-
-VOCABULARY_PROBES = 200
 
 
 @dataclass(frozen=True)
@@ -89,13 +88,10 @@ class Measurer:
             raise NoriaError(f"{place}, at level {self._level.name}: {error}") from None
 
     def _check_vocabulary(self) -> None:
-        size = self._llm.plan.vocabulary
-        probes = [self._tokenizer.decode([token]) for token in range(0, size, -(-size // VOCABULARY_PROBES))]
+        probes = self._tokenizer.probes(self._llm.plan.vocabulary)
         if self._is_reference:
             self._work.put({"probes": probes, "end_tokens": self._llm.end_tokens}, "vocabulary")
-        expected = self._work.get("vocabulary")["probes"]
-        # Converters disagree about a few special and unused tokens.
-        if sum(a.strip() != b.strip() for a, b in zip(probes, expected, strict=True)) > len(probes) // 10:
+        if not same_vocabulary(probes, self._work.get("vocabulary")["probes"]):
             raise NoriaError(
                 f"the tokens of {self._level.name} are not those of {self._task.levels[0].name}; "
                 "only models with the same vocabulary can be compared"
@@ -192,10 +188,12 @@ class Measurer:
 
         with closing(self._greedy(prompt, WARMING_TOKENS + MOST_TIMED_TOKENS, [])) as stream:
             stream.listener = listen
-            while not stream.completion and not (
+            while not (stream.completion or stream.error) and not (
                 len(marks) > LEAST_TIMED_TOKENS and marks[-1][1] - marks[0][1] > TIMED_SECONDS
             ):
                 Stream.advance([stream])
+        if stream.error:
+            raise stream.error
         if len(marks) < 2:
             raise NoriaError(f"a context of {self._llm.plan.context} tokens is too short to time an answer")
         return (marks[-1][0] - marks[0][0]) / (marks[-1][1] - marks[0][1])

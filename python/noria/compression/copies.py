@@ -14,7 +14,7 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
 from noria._core import NoriaError
-from noria.files import read_json
+from noria.files import cache_folder, read_json, sync_folder
 
 RECORD = "noria-copy.json"
 LOCK = ".noria-lock"
@@ -41,14 +41,6 @@ class Record:
     sizes: dict[str, int] = field(default_factory=dict)
     sha256: dict[str, str] = field(default_factory=dict)
     original_deleted: bool = False
-
-
-def cache_folder() -> Path:
-    if chosen := os.environ.get("NORIA_CACHE"):
-        return Path(os.path.expanduser(chosen)).absolute()  # noqa: PTH111 (Path raises for an unknown user)
-    if sys.platform == "darwin":
-        return Path.home() / "Library" / "Caches" / "noria"
-    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "noria"
 
 
 def checksum(path: Path) -> str:
@@ -130,9 +122,9 @@ class Copy:
                     file.write(content)
                 file.flush()
                 os.fsync(file.fileno())
-            self._flush_names()
+            sync_folder(self.folder)
             partial.replace(self.folder / name)
-            self._flush_names()
+            sync_folder(self.folder)
         except OSError as error:
             partial.unlink(missing_ok=True)
             raise NoriaError(
@@ -152,7 +144,7 @@ class Copy:
 
     def empty(self, record: Record) -> None:
         self.withdraw(record)
-        self._flush_names()
+        sync_folder(self.folder)
         for path in self._owned_paths(record):
             path.unlink(missing_ok=True)
         record.owned, record.sizes, record.sha256, record.side_stamps = [], {}, {}, {}
@@ -216,9 +208,3 @@ class Copy:
 
     def _owned_paths(self, record: Record) -> list[Path]:
         return [self.folder / (name + ending) for name in record.owned for ending in ("", PARTIAL)]
-
-    def _flush_names(self) -> None:
-        descriptor = os.open(self.folder, os.O_RDONLY)
-        with suppress(OSError):  # Some file systems cannot flush a folder.
-            os.fsync(descriptor)
-        os.close(descriptor)

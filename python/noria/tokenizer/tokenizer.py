@@ -20,6 +20,7 @@ PIECE_CHARACTERS = 4096
 BYTES_PER_TEXT_BYTE = 320
 # A cut between two pieces can add this many tokens, at a generous guess.
 TOKENS_PER_CUT = 16
+VOCABULARY_PROBES = 200
 
 
 def _read_vocabulary(path: Path, config: TokenizerConfig, family: Family) -> Vocabulary:
@@ -35,6 +36,11 @@ def _read_vocabulary(path: Path, config: TokenizerConfig, family: Family) -> Voc
     from noria.tokenizer.sentencepiece_file import SentencePieceFile
 
     return BareVocabulary(SentencePieceFile(path, config, family), config, family)
+
+
+def same_vocabulary(probes: Sequence[str], others: Sequence[str]) -> bool:
+    """Converters disagree about a few special and unused tokens."""
+    return sum(a.strip() != b.strip() for a, b in zip(probes, others, strict=True)) <= len(probes) // 10
 
 
 class Tokenizer:
@@ -104,6 +110,10 @@ class Tokenizer:
 
     def decode(self, token_ids: Sequence[int]) -> str:
         return self._vocabulary.decode(token_ids)
+
+    def probes(self, size: int) -> list[str]:
+        """The texts of some tokens from all over a vocabulary of this size, for `same_vocabulary`."""
+        return [self.decode([token]) for token in range(0, size, -(-size // VOCABULARY_PROBES))]
 
     def detokenizer(self, preceding: Sequence[int]) -> Detokenizer:
         """For an answer that continues the text of `preceding`."""

@@ -53,76 +53,158 @@ struct RunningSoftmax {
   }
 };
 
-// The page at `first_slot` as the run sees it: a copy with its displaced tokens in place, if it has any.
-inline HeadPage visible_page(const AttentionPart& part, size_t first_slot, Scratch& scratch) {
-  const auto stored = [&](size_t slot) {
-    return HeadPage::holding(slot, part.kv_head, part.run->pages, *part.shape);
-  };
-  HeadPage page = stored(first_slot);
-  for (const Displaced token : part.run->displaced) {
-    if (round_down(token.position, page_slots) != first_slot) continue;
-    if (page.start != scratch.page.data()) {
-      memcpy(scratch.page.data(), page.start, part.shape->head_bytes());
-      page.start = scratch.page.data();
+// A part's queries, and what they have mixed so far.
+class Attender {
+ public:
+  Attender(const AttentionPart& part, Scratch& scratch)
+      : part_(part),
+        shape_(*part.shape),
+        scratch_(scratch),
+        group_(shape_.heads / shape_.kv_heads),
+        mixed_{scratch.mixed.data(), part.queries, shape_.value_size(),
+               round_up(shape_.value_size(), lanes)} {}
+
+  void run() {
+    const KvWindow* window = part_.window;
+    const size_t first_page = window != nullptr ? window->first_page : part_.runs.front().first_page;
+    size_t first = SIZE_MAX;
+    size_t last = 0;
+    for_each_run([&](const KvRun& run, size_t query, size_t end) {
+      for (; query < end; ++query) {
+        start(query, run.first_position + row_of(query) - run.first_row, first_page);
+        first = std::min(first, softmax_[query].first_visible);
+        last = std::max(last, softmax_[query].position);
+      }
+    });
+    const size_t end_page = window != nullptr ? first_page + window->pages : last / page_slots + 1;
+    for (size_t page = std::max(first / page_slots, first_page); page < end_page; ++page) {
+      if (window == nullptr) {
+        attend_to_stored(page * page_slots);
+      } else {
+        attend_to(HeadPage::in(window->page(page), part_.kv_head, shape_), page * page_slots, 0,
+                  part_.queries);
+      }
     }
-    page.take(stored(token.slot), token);
+    for (size_t query = 0; query < part_.queries; ++query) window != nullptr ? suspend(query) : finish(query);
   }
-  return page;
-}
 
-inline void attend(const AttentionPart& part, Scratch& scratch) {
-  const AttentionShape& shape = *part.shape;
-  const AttentionInput& input = *part.input;
-  const size_t size = shape.value_size();
-  const size_t group = shape.heads / shape.kv_heads;
-  const auto run_row = [&](size_t query) { return (part.first_query + query) / group; };
-  const auto head_of = [&](size_t query) {
-    return part.kv_head * group + (part.first_query + query) % group;
-  };
-  const auto place_in = [&](Matrix matrix, size_t width, size_t query) {
-    return matrix.row_range(part.run->first_row + run_row(query), 1)
-        .column_range(head_of(query) * width, width);
-  };
+ private:
+  size_t row_of(size_t query) const {
+    return part_.runs.front().first_row + (part_.first_query + query) / group_;
+  }
+  size_t head_of(size_t query) const { return part_.kv_head * group_ + (part_.first_query + query) % group_; }
 
-  const PackedRows queries{scratch.queries.data(), part.queries * block_words};
-  const PackedRows shares{scratch.shares.data(), part.queries * block_words};
-  const Matrix scores{scratch.scores.data(), part.queries, page_slots, page_slots};
-  const Matrix mixed{scratch.mixed.data(), part.queries, size, round_up(size, lanes)};
-  std::array<RunningSoftmax, most_queries> softmax;
-  for (size_t query = 0; query < part.queries; ++query) {
-    RunningSoftmax& own = softmax[query];
-    own.position = part.run->first_position + run_row(query);
-    own.first_visible = shape.first_visible(own.position);
+  float* place_in(Matrix matrix, size_t width, size_t query) const {
+    return matrix.row(row_of(query)) + head_of(query) * width;
+  }
+
+  PackedRows from_query(uint32_t* words, size_t query) const {
+    return {words + query * block_words, part_.queries * block_words};
+  }
+
+  // Calls visit(run, first query, end) for each run that has some of the queries.
+  template <class Visit>
+  void for_each_run(const Visit& visit) const {
+    size_t end = 0;
+    for (const KvRun& run : part_.runs) {
+      const size_t first = minus_or_zero(std::exchange(end, end + run.rows * group_), part_.first_query);
+      const size_t own_end = std::min(minus_or_zero(end, part_.first_query), part_.queries);
+      if (first < own_end) visit(run, first, own_end);
+    }
+  }
+
+  void start(size_t query, size_t position, size_t first_page) {
+    const AttentionInput& input = *part_.input;
+    RunningSoftmax& own = softmax_[query];
+    own.position = position;
+    own.first_visible = shape_.first_visible(position);
     if (input.slopes) own.slope = input.slopes.address[head_of(query)];
-    if (input.sinks) {
+    pack({place_in(input.queries, shape_.head_size, query), 1, shape_.head_size, 0}, shape_.kv_format,
+         from_query(scratch_.queries.data(), query));
+    std::fill_n(mixed_.row(query), mixed_.stride, 0.0F);
+    if (own.first_visible / page_slots < first_page) {
+      const float* kept = place_in(input.softmax, AttentionShape::softmax_floats, query);
+      own.largest = kept[0];
+      own.totals = load(kept + 1);
+      std::copy_n(place_in(part_.output, mixed_.columns, query), mixed_.columns, mixed_.row(query));
+    } else if (input.sinks) {
       own.largest = input.sinks.address[head_of(query)];
       own.totals[0] = 1;
     }
-    pack(place_in(input.queries, shape.head_size, query), shape.kv_format,
-         {queries.words + query * block_words, queries.block_stride});
   }
-  memset(mixed.address, 0, mixed.rows * mixed.stride * sizeof(float));
 
-  const size_t last = softmax[part.queries - 1].position;
-  for (size_t first = round_down(softmax[0].first_visible, page_slots); first <= last; first += page_slots) {
-    const HeadPage page = visible_page(part, first, scratch);
-    const auto as_weight = [&](Layout layout, const std::byte* start) {
-      return WeightView::dense(shape.kv_format, layout, page_slots, shape.head_size, start);
+  void suspend(size_t query) const {
+    static_assert(lanes < AttentionShape::softmax_floats);
+    float* kept = place_in(part_.input->softmax, AttentionShape::softmax_floats, query);
+    kept[0] = softmax_[query].largest;
+    store(kept + 1, softmax_[query].totals);
+    std::copy_n(mixed_.row(query), mixed_.columns, place_in(part_.output, mixed_.columns, query));
+  }
+
+  void finish(size_t query) const {
+    const float reciprocal = 1 / sum_lanes(softmax_[query].totals);
+    float* output = place_in(part_.output, mixed_.columns, query);
+    for (size_t i = 0; i < mixed_.columns; i += lanes)
+      store_until(output, i, mixed_.columns, load(mixed_.row(query) + i) * reciprocal);
+  }
+
+  // The branches of a tree share a page, unless some have displaced tokens in it. Then each sees a copy
+  // with its own in place.
+  void attend_to_stored(size_t first_slot) {
+    const auto stored = [&](size_t slot) {
+      return HeadPage::holding(slot, part_.kv_head, part_.runs.front().pages, shape_);
     };
-    multiply({queries, as_weight(Layout::output_major, page.key(0)), scores, 0, page_slots, false}, scratch);
-    for (size_t query = 0; query < part.queries; ++query)
-      softmax[query].advance(shape, first, scores.row(query), mixed.row(query));
-    pack(scores, shape.kv_format, shares);
-    multiply({shares, as_weight(Layout::input_major, page.value(0)), mixed, 0, size, true}, scratch);
+    const auto is_here = [&](Displaced token) {
+      return round_down(token.position, page_slots) == first_slot;
+    };
+    const auto differs = [&](const KvRun& run) {
+      return std::any_of(run.displaced.begin(), run.displaced.end(), is_here);
+    };
+    const HeadPage original = stored(first_slot);
+    if (std::none_of(part_.runs.begin(), part_.runs.end(), differs))
+      return attend_to(original, first_slot, 0, part_.queries);
+
+    HeadPage copy = original;
+    copy.start = scratch_.page.data();
+    memcpy(copy.start, original.start, shape_.head_bytes());
+    for_each_run([&](const KvRun& run, size_t query, size_t end) {
+      if (softmax_[end - 1].position < first_slot) return;
+      for (const Displaced token : run.displaced) {
+        if (is_here(token)) copy.take(stored(token.slot), token);
+      }
+      attend_to(copy, first_slot, query, end);
+      for (const Displaced token : run.displaced) {
+        if (is_here(token)) copy.take(original, {token.position, token.position});
+      }
+    });
   }
 
-  for (size_t query = 0; query < part.queries; ++query) {
-    const float reciprocal = 1 / sum_lanes(softmax[query].totals);
-    float* output = place_in(part.output, size, query).address;
-    for (size_t i = 0; i < size; i += lanes)
-      store_until(output, i, size, load(mixed.row(query) + i) * reciprocal);
+  void attend_to(HeadPage page, size_t first_slot, size_t first, size_t end) {
+    const auto as_weight = [&](Layout layout, const std::byte* start) {
+      return WeightView::dense(shape_.kv_format, layout, page_slots, shape_.head_size, start);
+    };
+    const Matrix scores{scratch_.scores.data(), end - first, page_slots, page_slots};
+    const Matrix mixed = mixed_.row_range(first, scores.rows);
+    const PackedRows shares = from_query(scratch_.shares.data(), 0);
+    multiply({from_query(scratch_.queries.data(), first), as_weight(Layout::output_major, page.key(0)),
+              scores, 0, page_slots, false},
+             scratch_);
+    for (size_t row = 0; row < scores.rows; ++row)
+      softmax_[first + row].advance(shape_, first_slot, scores.row(row), mixed.row(row));
+    pack(scores, shape_.kv_format, shares);
+    multiply({shares, as_weight(Layout::input_major, page.value(0)), mixed, 0, mixed.columns, true},
+             scratch_);
   }
-}
+
+  const AttentionPart& part_;
+  const AttentionShape shape_;
+  Scratch& scratch_;
+  size_t group_;
+  Matrix mixed_;
+  std::array<RunningSoftmax, most_queries> softmax_;
+};
+
+inline void attend(const AttentionPart& part, Scratch& scratch) { Attender(part, scratch).run(); }
 
 inline void store_kv(const float* values, size_t count, Format format, std::byte* slot) {
   auto* halves = reinterpret_cast<uint16_t*>(slot);

@@ -1,6 +1,7 @@
 #include "backend/cpu/cpu_backend.h"
 
 #include <algorithm>
+#include <optional>
 
 #include "backend/cpu/kv_page.h"
 #include "base/mapping.h"
@@ -31,6 +32,37 @@ struct Split {
 
   size_t total;
   size_t step;
+};
+
+// All that the threads need of one call for attention.
+struct AttentionWork {
+  AttentionWork(const AttentionShape& shape, std::vector<KvRun> runs, std::optional<KvWindow> window,
+                const AttentionInput& input)
+      : shape(shape), runs(std::move(runs)), window(std::move(window)), input(input) {}
+
+  void divide(unsigned threads, Matrix output) {
+    const std::vector<std::span<const KvRun>> sequences = by_sequence(runs);
+    // Where KV heads are too few to go round, the threads share their queries.
+    const size_t least_parts = divide_up(threads, shape.kv_heads * sequences.size());
+    for (const std::span<const KvRun> own : sequences) {
+      const size_t rows = own.back().first_row + own.back().rows - own.front().first_row;
+      const size_t count = rows * (shape.heads / shape.kv_heads);
+      const Split queries(count, std::max(least_parts, divide_up(count, most_queries)));
+      // A head's pages stay in the cache from part to part. The latest queries have the most to read.
+      for (size_t head = 0; head < shape.kv_heads; ++head) {
+        for (size_t part = queries.count(); part-- > 0;) {
+          parts.push_back({&shape, own, window ? &*window : nullptr, head, queries.first(part),
+                           queries.size(part), &input, output});
+        }
+      }
+    }
+  }
+
+  AttentionShape shape;
+  std::vector<KvRun> runs;
+  std::optional<KvWindow> window;
+  AttentionInput input;
+  std::vector<AttentionPart> parts;
 };
 
 // Cuts each operation into items for the threads. The arithmetic is in the kernels.
@@ -159,35 +191,19 @@ class CpuBackend final : public Backend {
 
   void attend(const AttentionShape& shape, std::vector<KvRun> runs, const AttentionInput& input,
               Matrix output) override {
-    struct Work {
-      AttentionShape shape;
-      std::vector<KvRun> runs;
-      AttentionInput input;
-      std::vector<AttentionPart> parts;
-    };
-    const auto work = std::make_shared<Work>(Work{shape, std::move(runs), input, {}});
-    // Where KV heads are too few to go round, the threads share their queries.
-    const size_t least_parts = divide_up(queue_.threads(), shape.kv_heads * work->runs.size());
-    for (const KvRun& run : work->runs) {
-      const size_t count = run.rows * (shape.heads / shape.kv_heads);
-      const Split queries(count, std::max(least_parts, divide_up(count, most_queries)));
-      // The latest queries have the most to read, so they go first.
-      for (size_t part = queries.count(); part-- > 0;) {
-        for (size_t head = 0; head < shape.kv_heads; ++head) {
-          work->parts.push_back(
-              {&work->shape, &run, head, queries.first(part), queries.size(part), &work->input, output});
-        }
-      }
-    }
+    const auto work = std::make_shared<AttentionWork>(shape, std::move(runs), std::nullopt, input);
     const Split heads(shape.kv_heads, divide_up(2 * input.keys.rows * input.keys.columns, least_item_values));
     submit(heads.count(), attention_, [=, this](size_t part, unsigned) {
       for (size_t head = heads.first(part); head < heads.first(part) + heads.size(part); ++head) {
         for (const KvRun& run : work->runs) store_kv(work->shape, run, head, work->input);
       }
     });
-    submit(work->parts.size(), attention_, [this, work](size_t part, unsigned thread) {
-      kernels_.attend(work->parts[part], scratch(thread));
-    });
+    submit(work, output);
+  }
+
+  void attend_to_window(const AttentionShape& shape, std::vector<KvRun> runs, KvWindow window,
+                        const AttentionInput& input, Matrix output) override {
+    submit(std::make_shared<AttentionWork>(shape, std::move(runs), std::move(window), input), output);
   }
 
   void recur(const RecurrentShape& shape, std::vector<KvRun> runs, const RecurrentInput& input,
@@ -213,6 +229,17 @@ class CpuBackend final : public Backend {
     submit(1, other_, [=](size_t, unsigned) { std::copy_n(source.get(), bytes, destination.get()); });
   }
 
+  void transfer(const std::byte* source, std::byte* destination, size_t bytes) override {
+    finish();
+    std::copy_n(source, bytes, destination);
+  }
+
+  void run_on_host(size_t items, std::function<void(size_t)> task) override {
+    queue_.submit(
+        items, other_, [task = std::move(task)](size_t item, unsigned) { task(item); },
+        after_product_ ? WorkQueue::Start::alongside_previous_job : WorkQueue::Start::after_earlier_jobs);
+  }
+
   bool help() override { return queue_.help(); }
   void finish() override { queue_.finish(); }
   void abandon() noexcept override { queue_.abandon(); }
@@ -226,6 +253,13 @@ class CpuBackend final : public Backend {
   void submit(size_t items, std::atomic<double>& busy_seconds, WorkQueue::Task task) {
     after_product_ = false;
     queue_.submit(items, busy_seconds, std::move(task));
+  }
+
+  void submit(const std::shared_ptr<AttentionWork>& work, Matrix output) {
+    work->divide(queue_.threads(), output);
+    submit(work->parts.size(), attention_, [this, work](size_t part, unsigned thread) {
+      kernels_.attend(work->parts[part], scratch(thread));
+    });
   }
 
   template <class Body>

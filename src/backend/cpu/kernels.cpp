@@ -5,6 +5,7 @@
 #include "backend/cpu/exercise.h"
 #include "backend/cpu/matmul.h"
 #include "backend/cpu/recurrence.h"
+#include "backend/cpu/sketch.h"
 
 namespace noria::cpu {
 
@@ -21,6 +22,7 @@ extern constinit const Kernels NORIA_KERNELS{
     .norm = NORIA_ISA::norm,
     .activate = NORIA_ISA::activate,
     .rotate = NORIA_ISA::rotate,
+    .sketch = NORIA_ISA::sketch,
     .exercise_arithmetic = NORIA_ISA::exercise_arithmetic,
     .exercise_memory = NORIA_ISA::exercise_memory,
 };

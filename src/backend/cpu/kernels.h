@@ -53,11 +53,12 @@ struct Product {
   bool accumulate = false;
 };
 
-// The attention of some queries to one KV head. Queries count through a run's rows, and within a row
-// through the heads that share this KV head.
+// The attention of some queries to one KV head. Queries count through the rows of neighbouring runs of one
+// sequence, and within a row through the heads that share this KV head.
 struct AttentionPart {
   const AttentionShape* shape = nullptr;
-  const KvRun* run = nullptr;
+  std::span<const KvRun> runs;
+  const KvWindow* window = nullptr;  // If set, it takes the place of the runs' pages.
   size_t kv_head = 0;
   size_t first_query = 0;
   size_t queries = 0;
@@ -103,6 +104,9 @@ struct Kernels {
   void (*norm)(Matrix input, NormKind, float epsilon, const float* scale, const float* bias, Matrix output);
   void (*activate)(Matrix values, Activation, Matrix factors, Matrix output);
   void (*rotate)(Matrix head, Pairing, Matrix angles);
+
+  // Rounds stored rows of whole runs to Q4_0, quickly rather than well.
+  void (*sketch)(const WeightView&, std::byte* destination);
 
   // Bare loops that find the machine's limits. The first returns the operations that it did.
   size_t (*exercise_arithmetic)(Format, size_t rounds);

@@ -12,10 +12,13 @@ struct HeadPage {
   size_t slot_bytes;
   size_t value_offset;
 
+  static HeadPage in(std::byte* page, size_t kv_head, const AttentionShape& shape) {
+    return {page + kv_head * shape.head_bytes(), shape.slot_bytes(), shape.value_offset()};
+  }
+
   static HeadPage holding(size_t slot, size_t kv_head, std::span<const Buffer> pages,
                           const AttentionShape& shape) {
-    return {pages[slot / AttentionShape::page_slots].get() + kv_head * shape.head_bytes(), shape.slot_bytes(),
-            shape.value_offset()};
+    return in(pages[slot / AttentionShape::page_slots].get(), kv_head, shape);
   }
 
   std::byte* key(size_t slot) const { return start + slot % AttentionShape::page_slots * slot_bytes; }

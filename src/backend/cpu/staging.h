@@ -72,6 +72,12 @@ template <class Stored>
       for (size_t i = done; i < done + run_values; i += lanes)
         store(values + i, scale * Fp8::decode_lanes<Simd>(weight.planes[0].row(row) + column + i));
     }
+  } else if constexpr (PlainFormat<Stored>) {
+    for (; done < count && column + done + run_values <= weight.columns; done += run_values) {
+      for (size_t i = done; i < done + run_values; i += lanes)
+        store(values + i,
+              AllLanes::load<Stored>(weight.planes[0].row(row) + (column + i) * Stored::value_bytes));
+    }
   }
   for (; done < count; done += run_values) decode_run<Stored>(weight, row, column + done, values + done);
 }

@@ -91,6 +91,11 @@ class CudaBackend final : public Backend {
     attention_.attend(shape, runs, input, output);
   }
 
+  void attend_to_window(const AttentionShape& shape, std::vector<KvRun> runs, KvWindow window,
+                        const AttentionInput& input, Matrix output) override {
+    attention_.attend_to_window(shape, runs, window, input, output);
+  }
+
   void recur(const RecurrentShape& shape, std::vector<KvRun> runs, const RecurrentInput& input,
              Matrix output) override {
     attention_.recur(shape, runs, input, output);
@@ -104,6 +109,11 @@ class CudaBackend final : public Backend {
   void copy(const Buffer& source, const Buffer& destination, size_t bytes) override {
     stream_.copy(destination.get(), source.get(), bytes);
     if (memory_.is_on_host(destination)) stream_.synchronize();
+  }
+
+  void transfer(const std::byte* source, std::byte* destination, size_t bytes) override {
+    stream_.copy(destination, source, bytes);
+    stream_.synchronize();
   }
 
   bool help() override { return pipeline_.help(); }

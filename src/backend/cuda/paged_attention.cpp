@@ -33,9 +33,25 @@ void PagedAttention::attend(const AttentionShape& shape, std::span<const KvRun> 
   };
   dispatch(runs, both, [&](const KvRun& run) {
     in_windows(shape.page_bytes(), run, pages_of(run.first_slot, run.first_slot + run.rows), true, store);
-    in_windows(shape.page_bytes(), run,
-               pages_of(shape.first_visible(run.first_position), run.first_position + run.rows), false, read);
+    const size_t first = std::max(shape.first_visible(run.first_position), run.first_page * page_slots);
+    in_windows(shape.page_bytes(), run, pages_of(first, run.first_position + run.rows), false, read);
   });
+}
+
+void PagedAttention::attend_to_window(const AttentionShape& shape, std::vector<KvRun> runs,
+                                      const KvWindow& window, const AttentionInput& input, Matrix output) {
+  for (KvRun& run : runs) run.displaced = {};  // Those lie past every window.
+  const size_t end = window.first_page + window.pages;
+  for (size_t first = window.first_page; first < end; first += staged_pages_) {
+    std::vector<std::byte*> addresses(std::min(end, first + staged_pages_));
+    for (size_t page = first; page < addresses.size(); ++page) {
+      addresses[page] = staging_.get() + (page - first) * shape.page_bytes();
+      stream_.copy(addresses[page], window.page(page), shape.page_bytes());
+    }
+    cuda::attend(stream_, shape, describe(runs, {first, addresses.size()}, addresses), input, output,
+                 reinterpret_cast<float*>(softmax_.get()));
+  }
+  stream_.synchronize();  // The window's memory is lent only until this returns.
 }
 
 void PagedAttention::recur(const RecurrentShape& shape, std::span<const KvRun> runs,
@@ -75,8 +91,8 @@ void PagedAttention::in_windows(size_t bytes, const KvRun& run, Window pages, bo
 }
 
 bool PagedAttention::on_card(const KvRun& run) const {
-  return std::none_of(run.pages.begin(), run.pages.end(),
-                      [&](const Buffer& page) { return memory_.is_on_host(page); });
+  return run.first_page == 0 && std::none_of(run.pages.begin(), run.pages.end(),
+                                             [&](const Buffer& page) { return memory_.is_on_host(page); });
 }
 
 KvTables PagedAttention::describe(std::span<const KvRun> runs, Window window,

@@ -40,6 +40,8 @@ class PagedAttention {
 
   void attend(const AttentionShape& shape, std::span<const KvRun> runs, const AttentionInput& input,
               Matrix output);
+  void attend_to_window(const AttentionShape& shape, std::vector<KvRun> runs, const KvWindow& window,
+                        const AttentionInput& input, Matrix output);
   void recur(const RecurrentShape& shape, std::span<const KvRun> runs, const RecurrentInput& input,
              Matrix output);
   void settle(const AttentionShape& shape, std::span<const Buffer> pages, std::span<const Displaced> tokens);
@@ -52,6 +54,7 @@ class PagedAttention {
 
   using Kernel = std::function<void(const KvTables&)>;
 
+  // Whether all that it attends to is on the card.
   bool on_card(const KvRun& run) const;
 
   // Calls `together` for the runs whose pages are all on the card, and `apart` for each of the others.

@@ -1,0 +1,71 @@
+import sys
+from contextlib import ExitStack, closing
+from pathlib import Path
+from typing import Annotated
+
+from typer import Option
+
+from noria.cli import options
+from noria.cli.conversation import Conversation
+from noria.compression import prepare
+from noria.session_file import SessionFile
+from noria.settings import EngineSettings, GenerationOptions
+
+
+def chat(
+    model: options.Model,
+    session: Annotated[
+        Path | None,
+        Option(metavar="FILE", help="Continue this chat, or start it, and save it after each turn."),
+    ] = None,
+    system: options.System = None,
+    memory: options.Memory = None,
+    threads: options.Threads = None,
+    context: options.Context = None,
+    device: options.Device = "auto",
+    vram: options.Vram = None,
+    family: options.Family = None,
+    compression: options.Compression = None,
+    draft: options.Draft = "auto",
+    max_tokens: options.MaxTokens = None,
+    temperature: options.Temperature = None,
+    top_p: options.TopP = None,
+    top_k: options.TopK = None,
+    min_p: options.MinP = None,
+    repetition_penalty: options.RepetitionPenalty = None,
+    seed: options.Seed = None,
+    stop: options.Stop = None,
+    think: options.Think = None,
+    profile: Annotated[bool, Option("--profile", help="After each answer, say what it took.")] = False,
+    yes: options.Yes = False,
+) -> None:
+    """Chat in the terminal. Ctrl-C stops an answer, Ctrl-D ends the chat, and /help lists the commands."""
+    settings = EngineSettings(
+        memory,
+        threads,
+        context,
+        device=device,
+        vram=vram,
+        family=family,
+        compression=compression,
+        draft=draft,
+    )
+    sampling = GenerationOptions(
+        max_tokens=max_tokens,
+        temperature=temperature,
+        top_p=top_p,
+        top_k=top_k,
+        min_p=min_p,
+        repetition_penalty=repetition_penalty,
+        seed=seed,
+        stop=stop,
+        think=options.is_on(think),
+    )
+    with ExitStack() as files:
+        # A file that will not do is refused before a long download.
+        saved = files.enter_context(closing(SessionFile(session))) if session else None
+        llm = options.open_model(prepare(model, settings, ask=not yes, for_text=True), settings)
+        conversation = files.enter_context(closing(Conversation(llm, model, sampling, profile)))
+        conversation.begin(saved, system)
+        if not conversation.run():
+            sys.exit(1)
