@@ -64,7 +64,7 @@ def advice(plan: _core.Plan) -> str | None:
     repo = suggested_model(plan) if plan.read_bytes_per_token else None
     if repo is None or cached_model(repo):
         return None
-    return f"--draft {repo} may answer several times as fast, with the same tokens; once downloaded, it is used unasked"
+    return f"--draft {repo} may give the same answers faster; once downloaded, it is used unasked"
 
 
 def choose_draft(

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import operator
 import os
 from collections.abc import Iterable, Mapping, Sequence
+from itertools import takewhile
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Unpack
 
@@ -52,12 +54,17 @@ def _as_list(values: Any) -> Any:
     return values.tolist() if hasattr(values, "tolist") else values
 
 
+def _common_length(first: Sequence[int], second: Sequence[int]) -> int:
+    return sum(takewhile(bool, map(operator.eq, first, second)))
+
+
 class LLM:
     """A model, run inside a memory budget. Any thread may call it.
 
     `model` is a folder, a GGUF file or a hub id. `memory`, such as "8G", bounds what Noria adds to the
-    process. With `compression`, "4bit" or "8bit", it runs a smaller copy, which is made once. `draft` is "auto", "none", "lookup", "self" or a small model. Other keywords
-    are the defaults of `generate`, `stream` and `chat`.
+    process. With `compression`, "4bit" or "8bit", it runs a smaller copy, which is made once. `draft` is
+    "auto", "none", "lookup", "self" or a small model. Other keywords are the defaults of `generate`,
+    `stream` and `chat`.
     """
 
     def __init__(
@@ -150,7 +157,8 @@ class LLM:
         token_ids, new_turn = self._encode(prompt, options)
         if len(token_ids) >= self.plan.context and new_turn:
             raise ContextError(
-                f"the prompt has {len(token_ids)} tokens, which does not fit the context of {self.plan.context} with an answer"
+                f"the prompt has {len(token_ids)} tokens, "
+                f"which does not fit the context of {self.plan.context} with an answer"
             )
         stops = StopFilter(options.get("stop"))
         stop_tokens = self._need_tokenizer().unwritten_tokens(stops.stops) if stops.stops else []
@@ -289,12 +297,12 @@ class LLM:
             return []
 
     def _shared_lengths(self, prompt: Any, token_ids: list[int], options: GenerationOptions) -> list[int]:
-        """Where another chat with this system prompt would part from this one, and where its next turn would."""
+        """Where this chat's next turn would part from it, and another chat with its system prompt."""
         messages = [{"role": "user", "content": prompt}] if isinstance(prompt, str) else list(prompt)
         system = [message for message in messages[:1] if message.get("role") == "system"]
         later = ([*system, NEXT_QUESTION], [*messages, NEXT_ANSWER, NEXT_QUESTION])
         # The last token in common may merge with the text that follows.
-        lengths = (len(os.path.commonprefix([token_ids, self._probe(chat, options)])) - 1 for chat in later)
+        lengths = (_common_length(token_ids, self._probe(chat, options)) - 1 for chat in later)
         return [length for length in lengths if length >= SHORTEST_SHARED]
 
     def _check_text(self, text: str) -> None:

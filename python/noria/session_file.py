@@ -115,7 +115,8 @@ class SessionFile:
             raise NoriaError(f"{self.path} is not a saved chat, and was left as it is")
         if record.get("version") != VERSION:
             raise NoriaError(
-                f"{self.path} has format version {record.get('version')!r}, and this Noria reads {VERSION}; upgrade it"
+                f"{self.path} has format version {record.get('version')!r}, "
+                f"and this Noria reads {VERSION}; upgrade it"
             )
         self.model = str(record.get("model"))
         self.messages = self._checked(record.get("messages"))

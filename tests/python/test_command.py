@@ -13,10 +13,10 @@ from pathlib import Path
 import pytest
 
 from checkpoints import write_safetensors
-from noria import LLM
+from noria import LLM, NoriaError
 from noria.sizes import GiB, MiB
 from shapes import SHAPES
-from support import NORIA, assert_refused, json_from, run_noria, run_python, save_model
+from support import NORIA, assert_refused, edit_json, json_from, run_noria, run_python, save_model
 
 linux_only = pytest.mark.skipif(sys.platform != "linux", reason="needs LD_PRELOAD and /proc")
 
@@ -72,10 +72,17 @@ def test_the_least_budget_holds_for_real_models(smollm, gpt2, model):
 def test_too_small_a_budget_is_refused_with_the_least_that_will_do(medium):
     least = least_memory(medium)
     assert_refused(run_noria("run", medium, "5", "--memory", least - 1), f"will do is {least // MiB}M")
-    too_long = run_noria("run", medium, "5 " * 900, "--memory", least)
-    assert_refused(too_long, "900 tokens")
-    needed = re.search(r"at least (\d+M)", too_long.stderr)[1]
-    assert json_from("run", medium, "5 " * 900, "--memory", needed, "--max-tokens", 1)["prompt_tokens"] == 900
+    assert json_from("plan", medium, "--memory", least)["context"] == json_from("plan", medium)["context"]
+
+
+def test_a_context_too_long_to_list_its_pages_names_the_budget_that_will_do(own_tiny):
+    edit_json(own_tiny / "config.json", max_position_embeddings=1 << 24)
+    llm = LLM(own_tiny, memory=LLM(own_tiny).plan.minimum_memory_bytes)
+    length = llm.plan.context + 50_000
+    with pytest.raises(NoriaError, match=f"{length} tokens") as refusal:
+        llm.stream([5] * length)
+    needed = re.search(r"at least (\d+M)", str(refusal.value))[1]
+    assert llm.plan.context >= 1 << 17 and LLM(own_tiny, memory=needed).plan.context > length
 
 
 def test_the_engine_reads_what_the_plan_says(medium):

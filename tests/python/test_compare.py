@@ -230,8 +230,8 @@ atexit.register(lambda: print(noria._core.peak_resident_memory()))
 noria.cli.main()"""
     assert int(run_python(script, *ARGUMENTS, "--memory", str(least)).stdout.split()[-1]) <= least
 
-    edit_json(home / "model/config.json", max_position_embeddings=1_000_000)
-    more = ["--memory", least, "--max-tokens", 900_000]
+    edit_json(home / "model/config.json", max_position_embeddings=1 << 24)
+    more = ["--memory", least, "--max-tokens", 16_000_000]
     assert_refused(run_noria(*ARGUMENTS, *more), "line 1", "raise --memory")
 
 

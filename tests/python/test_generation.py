@@ -95,7 +95,33 @@ def test_threads_and_interleaved_streams_do_not_disturb_each_other(llm):
     assert ("".join(second), start + "".join(first)) == (expected[1], expected[0])
 
 
-def test_a_dropped_stream_stops_costing_rows(llm):
+def test_calls_from_several_threads_share_passes(medium):
+    model = LLM(medium, draft="none", max_tokens=40, end_tokens=[])
+    with ThreadPoolExecutor(6) as pool:
+        answers = list(pool.map(model.generate, [[token] for token in range(6)]))
+    assert model.stats.decode.passes < 2 * 40
+    assert answers == model.generate([[token] for token in range(6)])
+
+
+def test_a_long_prompt_does_not_stall_an_answer(medium):
+    model = LLM(medium, draft="none", end_tokens=[])
+    answer = model.stream([5], max_tokens=100)
+    model.generate([6], max_tokens=1)
+    before = model.stats.prefill.passes
+    model.generate(some_tokens(900), max_tokens=1)
+    passes = model.stats.prefill.passes - before
+    answer.close()
+    assert model.stats.prefill.rows == 2 + 900 + passes and passes >= 3
+
+
+def test_one_bad_prompt_fails_alone(llm):
+    results = llm.generate([PROMPT, [301], "x" * 300, "Hi"], return_exceptions=True)
+    assert [results[0], results[3]] == llm.generate([PROMPT, "Hi"])
+    assert "outside the vocabulary" in str(results[1]) and "context of 256" in str(results[2])
+
+
+def test_a_dropped_stream_stops_costing_rows(tiny):
+    llm = LLM(tiny, draft="none")
     next(llm.stream("Hi", max_tokens=100))
     before = llm.stats.decode.rows
     llm.generate(PROMPT, max_tokens=5)

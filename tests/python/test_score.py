@@ -109,7 +109,7 @@ def test_it_survives_preemption_and_an_interrupted_pass(wide):
     expected = LLM(wide).score(tokens, top=2)
     llm = LLM(wide, memory=LLM(wide).plan.minimum_memory_bytes, pass_rows=16)
     engine = llm._driver._engine
-    request = engine.submit(tokens, 0, _core.Sampling(), [], None, _core.Scoring(1, 2))
+    request = engine.submit(tokens, 0, _core.Sampling(), [], None, _core.Scoring(1, 2), [])
     for _ in range(3):
         engine.step(lambda _: None)
     for room in range(4 << 20, 0, -4096):  # The most that it will lend, which leaves none for the request.

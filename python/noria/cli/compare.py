@@ -10,7 +10,6 @@ from typer import Argument, Option
 
 from noria._core import NoriaError
 from noria.cli import options
-from noria.cli.run import Switch
 from noria.compression import prepare
 from noria.llm import LLM
 from noria.printable import printable
@@ -48,7 +47,7 @@ def compare(
     ] = Path("compare.html"),
     max_tokens: Annotated[int, Option(metavar="N", help="The longest answer, in tokens.")] = 128,
     system: Annotated[str | None, Option(metavar="TEXT", help="A system prompt.")] = None,
-    think: Annotated[Switch | None, Option(help="For models that can reason first.")] = None,
+    think: options.Think = None,
     raw: Annotated[bool, Option("--raw", help="Skip the chat template.")] = False,
     restart: Annotated[bool, Option("--restart", help="Discard the work that was kept.")] = False,
     memory: options.Memory = None,
@@ -68,7 +67,7 @@ def compare(
     from noria.compare.task import Task, choose_levels, read_samples
 
     settings = EngineSettings(memory, threads, context, device=device, vram=vram, family=family, draft="none")
-    shaping = GenerationOptions(system=system, think=None if think is None else think == Switch.on, raw=raw)
+    shaping = GenerationOptions(system=system, think=options.is_on(think), raw=raw)
     try:
         max_tokens = whole_number("--max-tokens", max_tokens, least=1)
         samples = read_samples(prompts)
