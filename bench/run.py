@@ -67,7 +67,14 @@ def model_for(engine: str, options: argparse.Namespace) -> Path:
 def command_for(engine: str, options: argparse.Namespace) -> list[object]:
     model = model_for(engine, options)
     if engine == "noria":
-        lengths = ["--prompt-tokens", PROMPT_TOKENS, "--max-tokens", options.passes]
+        lengths = [
+            "--prompt-tokens",
+            PROMPT_TOKENS,
+            "--max-tokens",
+            options.passes,
+            "--requests",
+            options.requests,
+        ]
         return [*NORIA, "bench", model, "--json", "--device", "cpu", *lengths]
     script = Path(__file__).with_name("peer.py")
     command = [peer_python(engine, options.work / "peers"), script, engine, model, _core.thread_count()]
@@ -77,7 +84,7 @@ def command_for(engine: str, options: argparse.Namespace) -> list[object]:
         )  # It first makes its copy, which is not timed.
     # An engine that caches experts is timed once its cache is warm.
     warm_up = WARM_UP_PASSES if "num_experts" in SHAPES[options.shape] and engine != "airllm" else 0
-    return [*command, PROMPT_TOKENS, options.passes, "cpu", warm_up]
+    return [*command, PROMPT_TOKENS, options.passes, "cpu", warm_up, options.requests]
 
 
 def cell(results: list[Any], path: str, style: str) -> str:
@@ -177,6 +184,7 @@ def main() -> None:
         "--rounds", type=int, default=3, help="runs of each case; cells give median and range"
     )
     parser.add_argument("--passes", type=int, default=8, help="decoding passes in each run")
+    parser.add_argument("--requests", type=int, default=1, help="how many decode at once")
     parser.add_argument("--only", choices=list(TABLES), help="print one table; by default, speed and memory")
     options = parser.parse_args()
     (options.work / "models").mkdir(parents=True, exist_ok=True)

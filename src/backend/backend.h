@@ -25,8 +25,11 @@ struct Operand {
   // Tiles of an input-major weight start on multiples of this.
   static constexpr size_t column_unit = 256;
 
+  // Rows may be padded to a multiple of this.
+  static constexpr size_t row_unit = 16;
+
   static constexpr size_t bytes(size_t rows, size_t columns) {
-    return rows * round_up(columns, column_unit) * sizeof(float);
+    return round_up(rows, row_unit) * round_up(columns, column_unit) * sizeof(float);
   }
 
   std::byte* address = nullptr;

@@ -49,6 +49,7 @@ Work Work::of(const Blueprint& blueprint, const Both<Placement>& placement, size
           .expert_bytes = real(blueprint.plan.expert_bytes - blueprint.plan.vram_expert_bytes),
           .expert_share = blueprint.plan.expert_share,
           .row_operations = real(blueprint.plan.operations_per_token) + attention_operations,
+          .operand = {.format = blueprint.model.main_format()},
           .on_card = on_card};
 }
 
@@ -99,7 +100,10 @@ Costs::Costs(const Plan& plan)
 
 double Costs::compute_seconds(const Work& work, size_t rows) const {
   const double host_bytes = work.host_bytes + work.expert_bytes_for(rows);
-  const double operations = real(rows) * work.row_operations;
+  Operand operand = work.operand;
+  operand.rows = rows;
+  const size_t lanes = work.on_card || work.expert_bytes > 0 ? 1 : kernels_.row_lanes(operand);
+  const double operations = real(round_up(rows, lanes)) * work.row_operations;
   const double on_card = work.device_bytes / card_bytes_per_s;
   if (work.on_card && rows > cpu_rows_)
     return on_card + host_bytes / bus_bytes_per_s + operations / card_operations_per_s;

@@ -2,6 +2,7 @@
 
 #include <array>
 
+#include "backend/cpu/kernels.h"
 #include "engine/blueprint.h"
 #include "noria/engine.h"
 
@@ -15,6 +16,7 @@ struct Work {
   double expert_bytes = 0;  // Of which each row uses a share.
   double expert_share = 0;
   double row_operations = 0;
+  Operand operand{};  // The kind that most products take.
   bool on_card = false;
 
   // For sequences with `context` tokens in all.
@@ -66,6 +68,7 @@ class Costs {
   void observe(const Work& work, const PassStats& pass, bool is_plain);
 
  private:
+  const cpu::Kernels& kernels_ = cpu::choose_kernels();
   bool learns_;
   size_t cpu_rows_;
   double disk_bytes_per_s_;

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <limits>
 #include <utility>
 
 namespace noria {
@@ -29,8 +30,10 @@ void check_prompt(std::span<const Token> prompt, size_t answer_room, const Bluep
 }
 
 bool all_finite(std::span<const float> values) {
-  // A count, unlike a search, is vectorised.
-  return std::count_if(values.begin(), values.end(), [](float value) { return !std::isfinite(value); }) == 0;
+  // A loop with no early exit is vectorised.
+  int others = 0;
+  for (const float value : values) others |= std::abs(value) <= std::numeric_limits<float>::max() ? 0 : 1;
+  return others == 0;
 }
 
 }  // namespace

@@ -47,6 +47,20 @@ void penalise(std::span<float> logits, std::span<const Token> history, float pen
   }
 }
 
+// Counting is vectorised, and most blocks hold nothing larger.
+size_t first_largest(std::span<const float> values) {
+  constexpr size_t block = 256;
+  size_t best = 0;
+  for (size_t first = 0; first < values.size(); first += block) {
+    const auto some = values.subspan(first, std::min(block, values.size() - first));
+    int larger = 0;
+    for (const float value : some) larger += value > values[best] ? 1 : 0;
+    if (larger > 0)
+      best = first + static_cast<size_t>(std::max_element(some.begin(), some.end()) - some.begin());
+  }
+  return best;
+}
+
 template <class Iterator>
 double mass(Iterator first, Iterator last) {
   return std::accumulate(first, last, 0.0, [](double sum, Candidate next) { return sum + next.weight; });
@@ -110,14 +124,8 @@ void Sampler::check() const {
 
 Token Sampler::pick(std::span<float> logits, std::span<const Token> history) const {
   if (repetition_penalty != 1) penalise(logits, history, repetition_penalty);
-  size_t best = 0;
-  float largest = logits[0];
-  for (size_t token = 1; token < logits.size(); ++token) {
-    if (logits[token] > largest) [[unlikely]] {
-      largest = logits[token];
-      best = token;
-    }
-  }
+  const size_t best = first_largest(logits);
+  const float largest = logits[best];
   if (temperature == 0) return static_cast<Token>(best);
 
   std::vector<Candidate> candidates;

@@ -89,7 +89,8 @@ class Widths {
 
 size_t Workspace::row_bytes(const Architecture& model) {
   const Widths widths(model);
-  return widths.row_floats() * sizeof(float) + Operand::bytes(1, widths.operand);
+  return widths.row_floats() * sizeof(float) +
+         Operand::bytes(Operand::row_unit, widths.operand) / Operand::row_unit;
 }
 
 size_t Workspace::fixed_bytes(const Architecture& model) {

@@ -16,6 +16,7 @@ struct Candidate {
   std::string name;
   std::function<std::unique_ptr<Backend>(Heartbeat&, unsigned threads)> make;
   bool has_device = false;
+  const cpu::Kernels* kernels = nullptr;
 };
 
 inline void PrintTo(const Candidate& candidate, std::ostream* out) { *out << candidate.name; }
@@ -23,9 +24,11 @@ inline void PrintTo(const Candidate& candidate, std::ostream* out) { *out << can
 inline std::vector<Candidate> cpu_candidates() {
   std::vector<Candidate> candidates;
   for (const cpu::Kernels* kernels : cpu::supported_kernels()) {
-    candidates.push_back({kernels->name, [kernels](Heartbeat& heartbeat, unsigned threads) {
+    candidates.push_back({kernels->name,
+                          [kernels](Heartbeat& heartbeat, unsigned threads) {
                             return cpu::make_backend(*kernels, threads, heartbeat);
-                          }});
+                          },
+                          false, kernels});
   }
   return candidates;
 }

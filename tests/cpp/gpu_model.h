@@ -45,6 +45,18 @@ class GpuModel : public ::testing::Test {
     return made;
   }
 
+  // Its choices may differ from the CPU's only where rounding decides.
+  void expect_the_cpus_answer(Engine& engine, const Request& asked) const {
+    std::vector<Token> all = asked.prompt;
+    const Answer answer = engine.generate(asked);
+    all.insert(all.end(), answer.tokens.begin(), answer.tokens.end());
+    const auto logits = Engine(folder.path(), {.device = "cpu"}).logits(all);
+    for (size_t i = asked.prompt.size(); i < all.size(); ++i) {
+      const auto row = std::span(logits).subspan((i - 1) * tiny_vocabulary, tiny_vocabulary);
+      EXPECT_GT(row[all[i]], *std::max_element(row.begin(), row.end()) - 0.05) << "at " << i;
+    }
+  }
+
   Options least() const {
     const Plan plan = make_plan(folder.path(), {.device = "cuda"});
     return {.memory = plan.minimum_memory_bytes, .device = "cuda", .vram = plan.minimum_vram_bytes};

@@ -38,15 +38,28 @@ TEST_F(Gpu, MovesTheBytesThatItsPlanSays) {
 TEST_F(Gpu, DecodesWithItsKvInRam) {
   Engine engine(folder.path(), least());
   ASSERT_EQ(engine.plan().vram_kv_bytes, 0);
-  const Request asked = request(70, 2);
-  std::vector<Token> all = asked.prompt;
-  const Answer answer = engine.generate(asked);
-  all.push_back(answer.tokens.at(0));
+  expect_the_cpus_answer(engine, request(70, 2));
+}
 
-  // Its choice may differ from the CPU's only where rounding decides.
-  const auto logits = Engine(folder.path(), {.device = "cpu"}).logits(all);
-  const auto last = std::span(logits).last(tiny_vocabulary);
-  EXPECT_GT(last[answer.tokens.at(1)], *std::max_element(last.begin(), last.end()) - 0.05);
+TEST_F(Gpu, ChecksATreeOfDraftsAndReusesAPrefix) {
+  write_tiny_llama(folder, Format::of<Bf16>(), 2);
+  Engine engine(folder.path(),
+                {.device = "cuda", .draft = "model", .draft_model = folder.path(), .draft_rows = 7});
+  expect_the_cpus_answer(engine, request(59, 14));
+  EXPECT_GT(engine.stats().decode.accepted, 3);
+  expect_the_cpus_answer(engine, request(63, 3));
+  EXPECT_EQ(engine.stats().reused_tokens, 59);
+}
+
+TEST_F(Gpu, DraftsForItself) {
+  Options options = three_tiers();
+  options.vram = least().vram;
+  options.memory = least().memory + 5 * MiB;
+  options.draft = "self";
+  options.draft_rows = 2;
+  Engine engine(folder.path(), options);
+  expect_the_cpus_answer(engine, request(3, 6));
+  EXPECT_GT(engine.stats().decode.accepted, 0);
 }
 
 TEST_F(Gpu, AnInterruptedPassCanBeRunAgain) {

@@ -176,5 +176,42 @@ TEST_P(CpuBits, ProductsIgnoreRowsThreadsAndTiles) {
   for_each_weight({{23, 277, 545}}, false, check);
 }
 
+TEST_P(CpuBits, RowsInLanesGiveTheBitsOfSingleRows) {
+  Bench bench(GetParam(), 2);
+  const RandomWeight weight(Format::of<Bf16>(), Layout::output_major, 77, 2336, 0);
+  const Product product{weight.view(), 130, random_floats(130 * weight.view().inputs(), 3)};
+  std::vector<float> singles;
+  for (size_t row = 0; row < product.rows; ++row) {
+    const auto single = product.run(bench, row, 1, 2048);
+    singles.insert(singles.end(), single.begin(), single.end());
+  }
+  for (const size_t rows : {130, 128, 97, 64, 33, 17, 16, 5}) {
+    singles.resize(rows * weight.view().outputs());
+    EXPECT_EQ(product.run(bench, 0, rows, 70), singles) << rows;
+  }
+}
+
+TEST_P(CpuBits, ASketchIsAsCloseAsFourBitsAllow) {
+  constexpr size_t rows = 3;
+  constexpr size_t columns = 17 * run_values;
+  constexpr Format rough = Format::of<Q4_0>();
+  std::vector<float> values = rounded(Format::of<Bf16>(), random_floats(rows * columns, 5));
+  std::fill_n(values.begin(), run_values, 0.0F);
+  const std::string stored = encode(Format::of<Bf16>(), values);
+  std::vector<std::byte> sketch(rows * rough.row_bytes(columns));
+  GetParam().kernels->sketch(WeightView::dense(Format::of<Bf16>(), Layout::output_major, rows, columns,
+                                               reinterpret_cast<const std::byte*>(stored.data())),
+                             sketch.data());
+  const auto view = WeightView::dense(rough, Layout::output_major, rows, columns, sketch.data());
+  std::vector<float> decoded(columns);
+  double error = 0;
+  for (size_t row = 0; row < rows; ++row) {
+    view.decode_row(row, decoded.data());
+    for (size_t i = 0; i < columns; ++i) error += std::pow(decoded[i] - values[row * columns + i], 2);
+  }
+  // Plain rounding of normal values leaves 0.086.
+  EXPECT_LT(std::sqrt(error / (rows * columns)), 0.086);
+}
+
 }  // namespace
 }  // namespace noria::testing

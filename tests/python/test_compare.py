@@ -222,7 +222,7 @@ def test_refusals(home, monkeypatch):
         compare("--restart")
 
 
-def test_the_least_budget_holds_and_never_cuts_an_answer(home):
+def test_the_least_budget_holds_and_never_cuts_an_answer(home, monkeypatch):
     least = 160 << 20
     script = """
 import atexit, noria.cli
@@ -232,7 +232,9 @@ noria.cli.main()"""
 
     edit_json(home / "model/config.json", max_position_embeddings=1 << 24)
     more = ["--memory", least, "--max-tokens", 16_000_000]
-    assert_refused(run_noria(*ARGUMENTS, *more), "line 1", "raise --memory")
+    monkeypatch.setattr(forecast, "SPARE_DISK", -(1 << 60))
+    with pytest.raises(NoriaError, match=r"line 1.*raise --memory"):
+        compare(*more)
 
 
 def test_the_command(home):

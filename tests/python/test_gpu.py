@@ -70,6 +70,25 @@ def test_each_part_of_a_layer(card, tmp_path, name):
         assert expected.tolerances_from(logits) < 1
 
 
+@pytest.mark.parametrize("name", ["gemma2", "gpt_oss", "deepseek_v3", "qwen3_next"])
+def test_spilled_and_saved_kv(card, tmp_path, name):
+    """All memory that the host can spare is taken away in mid-answer, which sends the KV to the disk."""
+    tokens = CASES[name](tmp_path).tokens
+    script = (
+        "import sys, noria\n"
+        "first, second = (noria.LLM(sys.argv[1], device='cuda', draft='none') for _ in range(2))\n"
+        f"tokens, file = {tokens}, sys.argv[1] + '/kv'\n"
+        "first.generate(tokens[:140], max_tokens=1)\n"
+        "assert first._driver._engine.save_prefix(tokens, file) == second.load_prefix(file) == 140\n"
+        "room = second.plan.memory_bytes - second.plan.minimum_memory_bytes\n"
+        "while not second.stats.spilled_bytes: second._driver._engine.make_room(room := room + 2048)\n"
+        "kept, spilled = (llm.score((tokens[:141], tokens[141:])).logprobs for llm in (first, second))\n"
+        "assert second.stats.reused_tokens >= 128\n"
+        "print(max(abs(a - b) for a, b in zip(kept, spilled)))"
+    )
+    assert float(run_python(script, tmp_path, **card).stdout) < 0.01
+
+
 def test_experts_come_from_all_three_tiers(card, tmp_path):
     write_safetensors(tmp_path, qwen3_moe_config(256, 256, 2, 4, 300) | {"num_experts": 48})
     least = json_from("plan", tmp_path, "--device", "cuda", **card)

@@ -46,15 +46,19 @@ struct FloatArithmetic : WordLayout<Pairs ? 2 : 1, Pairs ? 2 * block_words : blo
     }
   }
 
+  // A vector of words from a row of `count` values, padded with zeros.
+  static Floats words_at(const float* values, size_t input, size_t count) {
+    const Floats first = load_until(values, input, count);
+    if constexpr (Pairs) return Primitives::round_to_pairs(first, load_until(values, input + lanes, count));
+    return first;
+  }
+
   // Packs one row, padding its last chunk with zeros.
   template <class Stored>
   static void pack(const float* values, size_t count, PackedRows packed, size_t row) {
     for (size_t input = 0; input < round_up(count, chunk_inputs);
          input += lanes * FloatArithmetic::word_inputs) {
-      Floats words = load_until(values, input, count);
-      if constexpr (Pairs)
-        words = Primitives::round_to_pairs(words, load_until(values, input + lanes, count));
-      store(FloatArithmetic::word_at(packed, input) + row * block_words, words);
+      store(FloatArithmetic::word_at(packed, input) + row * block_words, words_at(values, input, count));
     }
   }
 };

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <limits>
+#include <numbers>
 
 #include "backend/cpu/kv_page.h"
 #include "backend/cpu/matmul.h"
@@ -13,6 +14,18 @@ namespace noria::cpu::NORIA_ISA {
 constexpr size_t page_slots = AttentionShape::page_slots;
 constexpr float minus_infinity = -std::numeric_limits<float>::infinity();
 
+// e^x for x up to 0, to about three parts in a million: shares are then rounded to 16 bits.
+inline Floats rough_exp(Floats x) {
+  constexpr float rounder = 0x1.8p23F;  // Adding this leaves the nearest integer in the low bits.
+  const Floats log2_e = splat(std::numbers::log2e_v<float>);
+  const Floats shifted = Simd::fma(x, log2_e, splat(rounder));
+  const Floats rest = Simd::fma(x, log2_e, rounder - shifted);
+  Floats series = splat(1.3333558e-3F);
+  for (const float term : {9.6181291e-3F, 5.5504109e-2F, 0.24022651F, std::numbers::ln2_v<float>, 1.0F})
+    series = Simd::fma(series, rest, splat(term));
+  return x < -86.0F ? Floats{} : series * same_bits<Floats>((same_bits<Words>(shifted) + 127) << 23);
+}
+
 // One query's softmax over the pages so far.
 struct RunningSoftmax {
   size_t position = 0;
@@ -21,23 +34,24 @@ struct RunningSoftmax {
   Floats totals{};
   float largest = minus_infinity;
 
-  // Turns the scores of the page at `first_slot` into shares, and rescales what has been mixed to match them.
-  void advance(const AttentionShape& shape, size_t first_slot, float* scores, float* mixed) {
-    if (first_slot > position || first_slot + page_slots <= first_visible) {
-      std::fill_n(scores, page_slots, 0.0F);
-      return;
-    }
+  bool sees(size_t first_slot) const {
+    return first_slot <= position && first_slot + page_slots > first_visible;
+  }
+
+  // Scales and masks the scores of the page at `first_slot`, and rescales what has been mixed to match them.
+  void weigh(const AttentionShape& shape, size_t first_slot, float* scores, float* mixed) {
+    const bool is_whole = first_slot >= first_visible && first_slot + page_slots <= position;
     const auto first = static_cast<float>(minus_or_zero(first_visible, first_slot));
     const auto last = static_cast<float>(position - first_slot);
-    Floats scaled[page_slots / lanes];
     Floats peak = splat(largest);
     unroll<page_slots / lanes>([&](auto i) {
       const Floats slots = lane_numbers() + static_cast<float>(i * lanes);
       Floats score = load(scores + i * lanes) * shape.scale;
       if (shape.soft_cap > 0) score = soft_cap(score, shape.soft_cap);
-      score = Simd::fma(slots - last, splat(slope), score);
-      scaled[i] = slots >= first && slots <= last ? score : splat(minus_infinity);
-      peak = maximum(peak, scaled[i]);
+      if (slope != 0) score = Simd::fma(slots - last, splat(slope), score);
+      if (!is_whole) score = slots >= first && slots <= last ? score : splat(minus_infinity);
+      store(scores + i * lanes, score);
+      peak = maximum(peak, score);
     });
     const float previous = std::exchange(largest, max_lanes(peak));
     if (largest != previous) {
@@ -45,11 +59,18 @@ struct RunningSoftmax {
       totals *= shrink;
       for (size_t i = 0; i < shape.value_size(); i += lanes) store(mixed + i, load(mixed + i) * shrink);
     }
-    unroll<page_slots / lanes>([&](auto i) {
-      const Floats shares = exp(scaled[i] - largest);
-      totals += shares;
+  }
+
+  // Then turns them into shares.
+  void share(float* scores) {
+    const Floats peak = splat(largest);
+    Floats sum = totals;
+    unroll<page_slots / lanes>([&](auto i) NORIA_INLINE {
+      const Floats shares = rough_exp(load(scores + i * lanes) - peak);
+      sum += shares;
       store(scores + i * lanes, shares);
     });
+    totals = sum;
   }
 };
 
@@ -78,17 +99,31 @@ class Attender {
     });
     const size_t end_page = window != nullptr ? first_page + window->pages : last / page_slots + 1;
     for (size_t page = std::max(first / page_slots, first_page); page < end_page; ++page) {
+      if (page + 1 < end_page) ahead_ = {page_at(page + 1).start, shape_.head_bytes()};
       if (window == nullptr) {
         attend_to_stored(page * page_slots);
       } else {
-        attend_to(HeadPage::in(window->page(page), part_.kv_head, shape_), page * page_slots, 0,
-                  part_.queries);
+        attend_to(page_at(page), page * page_slots, 0, part_.queries);
       }
     }
     for (size_t query = 0; query < part_.queries; ++query) window != nullptr ? suspend(query) : finish(query);
   }
 
  private:
+  HeadPage page_at(size_t page) const {
+    return HeadPage::in(
+        part_.window != nullptr ? part_.window->page(page) : part_.runs.front().pages[page].get(),
+        part_.kv_head, shape_);
+  }
+
+  // A few lines at a time, since a burst of requests would be dropped.
+  [[gnu::always_inline]] void fetch_ahead() {
+    constexpr size_t lines = 3;
+    if (ahead_.size() < lines * cache_line) return;
+    unroll<lines>([&](auto line) NORIA_INLINE { prefetch_to_l2(&ahead_[line * cache_line]); });
+    ahead_ = ahead_.subspan(lines * cache_line);
+  }
+
   size_t row_of(size_t query) const {
     return part_.runs.front().first_row + (part_.first_query + query) / group_;
   }
@@ -151,16 +186,13 @@ class Attender {
   // The branches of a tree share a page, unless some have displaced tokens in it. Then each sees a copy
   // with its own in place.
   void attend_to_stored(size_t first_slot) {
-    const auto stored = [&](size_t slot) {
-      return HeadPage::holding(slot, part_.kv_head, part_.runs.front().pages, shape_);
-    };
     const auto is_here = [&](Displaced token) {
       return round_down(token.position, page_slots) == first_slot;
     };
     const auto differs = [&](const KvRun& run) {
       return std::any_of(run.displaced.begin(), run.displaced.end(), is_here);
     };
-    const HeadPage original = stored(first_slot);
+    const HeadPage original = page_at(first_slot / page_slots);
     if (std::none_of(part_.runs.begin(), part_.runs.end(), differs))
       return attend_to(original, first_slot, 0, part_.queries);
 
@@ -170,7 +202,7 @@ class Attender {
     for_each_run([&](const KvRun& run, size_t query, size_t end) {
       if (softmax_[end - 1].position < first_slot) return;
       for (const Displaced token : run.displaced) {
-        if (is_here(token)) copy.take(stored(token.slot), token);
+        if (is_here(token)) copy.take(page_at(token.slot / page_slots), token);
       }
       attend_to(copy, first_slot, query, end);
       for (const Displaced token : run.displaced) {
@@ -189,8 +221,18 @@ class Attender {
     multiply({from_query(scratch_.queries.data(), first), as_weight(Layout::output_major, page.key(0)),
               scores, 0, page_slots, false},
              scratch_);
-    for (size_t row = 0; row < scores.rows; ++row)
-      softmax_[first + row].advance(shape_, first_slot, scores.row(row), mixed.row(row));
+    // Two loops, since each step of one would wait for the step before it.
+    for (size_t row = 0; row < scores.rows; ++row) {
+      fetch_ahead();
+      RunningSoftmax& own = softmax_[first + row];
+      if (own.sees(first_slot)) own.weigh(shape_, first_slot, scores.row(row), mixed.row(row));
+    }
+    for (size_t row = 0; row < scores.rows; ++row) {
+      fetch_ahead();
+      RunningSoftmax& own = softmax_[first + row];
+      own.sees(first_slot) ? own.share(scores.row(row))
+                           : void(std::fill_n(scores.row(row), page_slots, 0.0F));
+    }
     pack(scores, shape_.kv_format, shares);
     multiply({shares, as_weight(Layout::input_major, page.value(0)), mixed, 0, mixed.columns, true},
              scratch_);
@@ -201,6 +243,7 @@ class Attender {
   Scratch& scratch_;
   size_t group_;
   Matrix mixed_;
+  std::span<const std::byte> ahead_;  // What is left to fetch of the next page.
   std::array<RunningSoftmax, most_queries> softmax_;
 };
 

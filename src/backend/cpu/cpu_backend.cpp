@@ -149,10 +149,13 @@ class CpuBackend final : public Backend {
 
   Operand pack(Matrix input, const WeightView& weight, const Buffer& room) override {
     const Operand operand{room.get(), input.rows, input.columns, weight.format, weight.layout};
-    by_rows(input, [=, this](const Split& split, size_t part) {
-      kernels_.pack(split.rows(input, part), operand_format(operand.format, operand.layout),
-                    packed(operand, split.first(part), 0));
-    });
+    const size_t lanes = kernels_.row_lanes(operand);
+    const auto pack_part = [=, this](const Split& split, size_t part) {
+      const PackedRows place = packed(operand, split.first(part), 0);
+      if (lanes > 1) return kernels_.pack_rows_in_lanes(split.rows(input, part), place);
+      kernels_.pack(split.rows(input, part), operand_format(operand.format, operand.layout), place);
+    };
+    by_rows(input, pack_part, lanes);
     return operand;
   }
 
@@ -162,13 +165,14 @@ class CpuBackend final : public Backend {
     const Split outputs = split_outputs(tile.view, input.rows);
     const auto start = after_product_ && first_input == 0 ? WorkQueue::Start::alongside_previous_job
                                                           : WorkQueue::Start::after_earlier_jobs;
+    const auto kernel = kernels_.row_lanes(input) > 1 ? kernels_.multiply_rows_in_lanes : kernels_.multiply;
     auto task = [=, this, tile = std::move(tile)](size_t item, unsigned thread) {
       const size_t part = item / outputs.count();
       const size_t first = outputs.first(item % outputs.count());
       const size_t end = first + outputs.size(item % outputs.count());
-      kernels_.multiply({packed(input, rows.first(part), first_input), tile.view, rows.rows(output, part),
-                         first, end, first_input > 0},
-                        scratch(thread));
+      kernel({packed(input, rows.first(part), first_input), tile.view, rows.rows(output, part), first, end,
+              first_input > 0},
+             scratch(thread));
     };
     after_product_ = true;
     queue_.submit(rows.count() * outputs.count(), matmul_, std::move(task), start);
@@ -263,10 +267,10 @@ class CpuBackend final : public Backend {
   }
 
   template <class Body>
-  void by_rows(Heads heads, const Body& body) {
+  void by_rows(Heads heads, const Body& body, size_t unit = 1) {
     const size_t worthwhile =
         divide_up(heads.first.rows * heads.first.columns * heads.count, least_item_values);
-    const Split split(heads.first.rows, std::min(worthwhile, size_t{4} * queue_.threads()));
+    const Split split(heads.first.rows, std::min(worthwhile, size_t{4} * queue_.threads()), unit);
     submit(split.count(), other_, [split, body](size_t part, unsigned) { body(split, part); });
   }
 
@@ -279,7 +283,7 @@ class CpuBackend final : public Backend {
   }
 
   PackedRows packed(Operand operand, size_t row, size_t column) const {
-    const size_t block_stride = operand.rows * block_words;
+    const size_t block_stride = round_up(operand.rows, kernels_.row_lanes(operand)) * block_words;
     const size_t block = column / kernels_.block_columns(operand_format(operand.format, operand.layout));
     return {reinterpret_cast<uint32_t*>(operand.address) + block * block_stride + row * block_words,
             block_stride};

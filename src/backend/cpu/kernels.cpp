@@ -5,6 +5,7 @@
 #include "backend/cpu/exercise.h"
 #include "backend/cpu/matmul.h"
 #include "backend/cpu/recurrence.h"
+#include "backend/cpu/rows_in_lanes.h"
 #include "backend/cpu/sketch.h"
 
 namespace noria::cpu {
@@ -14,6 +15,9 @@ extern constinit const Kernels NORIA_KERNELS{
     .block_columns = NORIA_ISA::block_columns,
     .pack = NORIA_ISA::pack,
     .multiply = NORIA_ISA::multiply,
+    .row_lanes = NORIA_ISA::row_lanes,
+    .pack_rows_in_lanes = NORIA_ISA::pack_rows_in_lanes,
+    .multiply_rows_in_lanes = NORIA_ISA::multiply_rows_in_lanes,
     .store_kv = NORIA_ISA::store_kv,
     .attend = NORIA_ISA::attend,
     .recur = NORIA_ISA::recur,

@@ -96,6 +96,12 @@ struct Kernels {
   size_t (*block_columns)(Format);
   void (*pack)(Matrix input, Format, PackedRows);
   void (*multiply)(const Product&, Scratch&);
+
+  // Above 1, the operand's rows are padded to a multiple of this, and it takes the next two kernels instead.
+  size_t (*row_lanes)(const Operand&);
+  void (*pack_rows_in_lanes)(Matrix input, PackedRows);
+  void (*multiply_rows_in_lanes)(const Product&, Scratch&);
+
   void (*store_kv)(const float* values, size_t count, Format, std::byte* slot);
   void (*attend)(const AttentionPart&, Scratch&);
   void (*recur)(const RecurrentPart&, Scratch&);

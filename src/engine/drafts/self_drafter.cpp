@@ -68,6 +68,7 @@ std::optional<Drafter::Offer> SelfDrafter::offer(const Round& round, const Footp
   offer.step.host_bytes -= static_cast<double>(
       minus_or_zero(home_of(sketch_.end_rank()) - home_of(first_rank), sketch_.bytes_from(first_rank)));
   offer.step.disk_bytes = 0;
+  offer.step.operand = {};
   const Work lacking{
       .host_bytes = static_cast<double>(minus_or_zero(home_of(sketch_.first_rank()), home_of(first_rank)))};
   if (lacking.host_bytes > 0) offer.start_seconds = sketching_cost * costs_.compute_seconds(lacking, 1);
