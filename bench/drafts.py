@@ -1,4 +1,4 @@
-"""Times each source of drafts against none, on trained weights that do not fit, and where drafts cannot gain."""
+"""Times drafts against none: on trained weights that do not fit, and where they cannot gain."""
 
 import argparse
 import statistics
@@ -56,6 +56,10 @@ def run(model: Path, draft: str, share: float | None, prompts: Sequence[str], **
         return Run(time.perf_counter() - start, llm.stats.decode.tokens, llm.stats.decode.passes, answers)
 
 
+def with_range(middle: float, values: list[float]) -> str:
+    return f"{middle:.2f} ({min(values):.2f} to {max(values):.2f})"
+
+
 def time_gains(options: argparse.Namespace) -> None:
     print("| Temperature | Draft | Tokens a pass | Tokens/s | Against none |\n|--:|---|--:|--:|--:|")
     model = locate(options.model, EngineSettings())
@@ -74,7 +78,7 @@ def time_gains(options: argparse.Namespace) -> None:
                 plain.seconds / drafted.seconds for plain, drafted in zip(runs["none"], own, strict=True)
             ]
             whole = sum(plain.seconds for plain in runs["none"]) / seconds
-            cells = f"{tokens / passes:.1f} | {tokens / seconds:.1f} | {whole:.2f} ({min(gains):.2f} to {max(gains):.2f})"
+            cells = f"{tokens / passes:.1f} | {tokens / seconds:.1f} | {with_range(whole, gains)}"
             print(f"| {temperature} | {draft} | {cells} |", flush=True)
 
 
@@ -103,7 +107,7 @@ def time_losses(options: argparse.Namespace) -> None:
             }
             ratios.append(seconds["none"] / seconds["auto"])
         print(
-            f"| {name} | {statistics.median(ratios):.2f} ({min(ratios):.2f} to {max(ratios):.2f}) |",
+            f"| {name} | {with_range(statistics.median(ratios), ratios)} |",
             flush=True,
         )
 

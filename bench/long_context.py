@@ -56,8 +56,9 @@ def main() -> None:
             operations / (prefill["attention_seconds"] + prefill["waiting_seconds"]) * 2 / (before + peak())
         )
         print(
-            f"| {memory} | {_core.format_size(stats['peak_memory_bytes'])} | {stats['prefill_tokens_per_s']:.0f} "
-            f"| {share:.0%} | {stats['decode_tokens_per_s']:.1f} | {answer['token_ids']} |",
+            f"| {memory} | {_core.format_size(stats['peak_memory_bytes'])} "
+            f"| {stats['prefill_tokens_per_s']:.0f} | {share:.0%} "
+            f"| {stats['decode_tokens_per_s']:.1f} | {answer['token_ids']} |",
             flush=True,
         )
 

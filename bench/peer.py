@@ -1,6 +1,7 @@
 """Times one peer on one model and prints the result as JSON. It runs in that peer's own environment.
 
-Usage: peer.py llama.cpp|ik_llama.cpp|airllm|accelerate MODEL THREADS PROMPT_TOKENS PASSES [DEVICE [WARM_UP [REQUESTS]]]
+Usage: peer.py PEER MODEL THREADS PROMPT_TOKENS PASSES [DEVICE [WARM_UP [REQUESTS]]]
+PEER is llama.cpp, ik_llama.cpp, airllm or accelerate.
 """
 
 import ctypes

@@ -10,6 +10,7 @@ from noria._core import NoriaError
 from noria.files import vocabulary_file
 from noria.locate import locate
 from noria.settings import EngineSettings
+from noria.status import say_once
 
 SOURCES = ("auto", "none", "lookup", "self")
 
@@ -64,7 +65,7 @@ def advice(plan: _core.Plan) -> str | None:
     repo = suggested_model(plan) if plan.read_bytes_per_token else None
     if repo is None or cached_model(repo):
         return None
-    return f"--draft {repo} may give the same answers faster; once downloaded, it is used unasked"
+    return f"`noria run --draft {repo}` may give the same answers sooner; once downloaded, it is used unasked"
 
 
 def choose_draft(
@@ -76,7 +77,14 @@ def choose_draft(
         raise NoriaError(f"draft must be {', '.join(SOURCES)} or a model, not {draft!r}")
     if draft == "auto":
         repo = suggested_model(plan)
-        return draft, cached_model(repo) if repo else None
+        small = cached_model(repo) if repo else None
+        try:
+            if small:
+                EngineSettings(memory=1 << 50, device="cpu").plan(small)
+        except NoriaError as error:
+            say_once(f"{repo} is not used for drafts: {error}")
+            return draft, None
+        return draft, small
     if draft in SOURCES:
         return str(draft), None
     try:

@@ -137,7 +137,7 @@ class LLM:
         prompts = _as_list(prompts)
         if isinstance(prompts, Iterable) and not isinstance(prompts, str | bytes | Mapping):
             prompts = [_as_list(item) for item in prompts]
-            if all(isinstance(item, str | list | tuple) for item in prompts):
+            if not prompts or any(isinstance(item, str | list | tuple) for item in prompts):
                 if return_exceptions:
                     return self._complete((self._try_stream(prompt, options) for prompt in prompts), True)
                 return self._complete(self.stream(prompt, **options) for prompt in prompts)
@@ -323,8 +323,10 @@ class LLM:
             prompt if isinstance(prompt, str) else "".join(part for part in prompt if isinstance(part, str))
         )
         self._check_text(text)
-        tokenizer = self._need_tokenizer()
         with self._driver.engine() as engine:
-            if (extra_bytes := tokenizer.working_bytes(text) - WORKING_BYTES // 2) > 0:
-                engine.make_room(extra_bytes)
-            return tokenizer.encode(prompt, add_start)
+
+            def reserve(working_bytes: int) -> None:
+                if (extra_bytes := working_bytes - WORKING_BYTES // 2) > 0:
+                    engine.make_room(extra_bytes)
+
+            return self._need_tokenizer().encode(prompt, add_start, reserve)

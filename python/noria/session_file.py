@@ -22,6 +22,10 @@ ROLES = ("system", "user", "assistant")
 Message = dict[str, str]
 
 
+def real_path(path: Path) -> Path:
+    return Path(os.path.realpath(os.path.expanduser(path)))  # noqa: PTH111
+
+
 class SessionFile:
     """Holds a lock on the file, so that two chats never overwrite each other's turns."""
 
@@ -31,7 +35,7 @@ class SessionFile:
         self.model: str | None = None
         self.messages: list[Message] = []
         self.kv_offset: int | None = None
-        self._target = Path(os.path.realpath(os.path.expanduser(path)))  # noqa: PTH111
+        self._target = real_path(path)
         try:
             self._file = self._open_locked()
         except OSError as error:
@@ -49,7 +53,11 @@ class SessionFile:
 
     def close(self) -> None:
         """A file that never got any text is removed."""
-        if not self._file.closed and os.fstat(self._file.fileno()).st_size == 0:
+        if (
+            not self._file.closed
+            and os.fstat(self._file.fileno()).st_size == 0
+            and self._is_target(self._file)
+        ):
             self._target.unlink(missing_ok=True)
         self._file.close()
 
@@ -66,16 +74,18 @@ class SessionFile:
             self._replace(b"%b\n%b\n" % (text, END_OF_TEXT))
         except OSError as error:
             raise NoriaError(f"cannot save {self.path}: {error.strerror}") from None
-        problem: str | None = "it was interrupted"
         try:
             append_kv(self._target)
-            problem = None
         except NoriaError as error:
-            problem = str(error)
-        finally:
-            if problem:
-                self._file.truncate(len(text) + len(END_OF_TEXT) + 2)
-        return problem
+            self._file.truncate(len(text) + len(END_OF_TEXT) + 2)
+            return str(error)
+        return None
+
+    def _is_target(self, file: IO[bytes]) -> bool:
+        try:
+            return os.path.samestat(os.fstat(file.fileno()), self._target.stat())
+        except FileNotFoundError:
+            return False
 
     def _open_locked(self) -> IO[bytes]:
         if self._target.exists() and not self._target.is_file():
@@ -88,9 +98,8 @@ class SessionFile:
                 file.close()
                 raise NoriaError(f"{self.path} is in use by another chat") from None
             # The other chat may have replaced it in between.
-            with suppress(FileNotFoundError):
-                if os.path.samestat(os.fstat(file.fileno()), self._target.stat()):
-                    return file
+            if self._is_target(file):
+                return file
             file.close()
 
     def _read(self) -> None:

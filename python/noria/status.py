@@ -48,15 +48,15 @@ terminal_status = PassStatus(log=False)
 
 
 @cache
-def _say_once(message: str) -> None:
+def say_once(message: str) -> None:
     print(f"noria: {message}", file=sys.stderr)
 
 
 def warn_of_slowness(folder: Path, plan: _core.Plan) -> None:
     if plan.notice:
-        _say_once(f"{plan.notice}. Running on the CPU.")
+        say_once(f"{plan.notice}. Running on the CPU.")
     if _core.on_windows_mount(folder):
-        _say_once(
+        say_once(
             f"{folder} is on a Windows drive, which WSL reads many times more slowly than its own. "
             "Move the model to the Linux file system, for example under your home folder."
         )

@@ -45,6 +45,7 @@ Work Work::of(const Blueprint& blueprint, const Both<Placement>& placement, size
   const double spilled = std::max(0.0, kv_bytes - real(blueprint.budget.page_room()));
   return {.host_bytes = real(dense.resident + dense.disk) + (on_card ? spilled : kv_bytes),
           .disk_bytes = real(dense.disk) + spilled,
+          .spilled_bytes = spilled,
           .device_bytes = real(dense.device) + (on_card ? kv_bytes : 0),
           .expert_bytes = real(blueprint.plan.expert_bytes - blueprint.plan.vram_expert_bytes),
           .expert_share = blueprint.plan.expert_share,

@@ -10,8 +10,9 @@ namespace noria {
 
 // What a pass moves and computes.
 struct Work {
-  double host_bytes = 0;  // Whatever the rows, from RAM or through it.
-  double disk_bytes = 0;  // Of those.
+  double host_bytes = 0;     // Whatever the rows, from RAM or through it.
+  double disk_bytes = 0;     // Of those.
+  double spilled_bytes = 0;  // Of those.
   double device_bytes = 0;
   double expert_bytes = 0;  // Of which each row uses a share.
   double expert_share = 0;
@@ -57,6 +58,11 @@ class Costs {
   // With all of its weights in memory.
   double compute_seconds(const Work& work, size_t rows) const;
   double read_seconds(double bytes) const { return bytes / disk_bytes_per_s_; }
+
+  // For a drafter, which reads no weights.
+  double step_seconds(const Work& work, size_t rows) const {
+    return compute_seconds(work, rows) + read_seconds(work.spilled_bytes);
+  }
 
   // For the model itself. `extra_seconds` of computing overlap its reads too.
   double pass_seconds(const Work& work, size_t rows, double extra_seconds = 0) const;

@@ -88,7 +88,7 @@ Answer Engine::take(RequestId id) {
   if (job.done() && job.scorer) answer.scores = job.scorer->take();
   const std::string error = job.error;
   job.reported_tokens = job.tokens.size();
-  if (job.done()) parts_->jobs.erase(found);
+  if (job.done()) cancel(id);
   if (!error.empty()) fail(error);
   return answer;
 }

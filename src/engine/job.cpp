@@ -130,6 +130,7 @@ void Job::settle() {
 
 void Job::release_memory() {
   cache.truncate(0);
+  restores = false;
   replayed_ = 0;
   logits = std::vector<float>();
   if (scorer && !done()) scorer->release();

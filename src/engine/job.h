@@ -65,6 +65,7 @@ struct Job {
   bool took_shortcut = false;
 
   KvCache cache;
+  bool restores = false;  // It starts from a prefix on the disk, which its first pass reads back for good.
   std::vector<float> logits;
   std::span<float> prompt_logits;
   std::optional<Scorer> scorer;

@@ -50,8 +50,7 @@ void PrefixCache::keep(std::span<const Token> tokens, KvCache sequence) {
   is_trimmed_ = false;
 }
 
-PrefixSearch PrefixCache::search(std::span<const Token> tokens) {
-  PrefixSearch search(tokens);
+PrefixSearch PrefixCache::search(PrefixSearch search) {
   for (auto entry = entries_.rbegin(); entry != entries_.rend(); ++entry)
     search.consider(entry->tokens, entry->sequence);
   const auto is_best = [&](const Entry& entry) { return &entry.sequence == search.best(); };
@@ -83,12 +82,21 @@ bool PrefixCache::drop_oldest() {
 
 bool PrefixCache::spill_latest() {
   if (entries_.empty() || entries_.size() > left_by_a_request()) return false;
-  return std::any_of(entries_.begin(), entries_.end(), [&](Entry& entry) {
-    const size_t before = entry.record_bytes();
-    const bool spilled = entry.sequence.spill();
-    record_bytes_ += entry.record_bytes() - before;
-    return spilled;
-  });
+  return std::any_of(entries_.rbegin(), entries_.rend(),
+                     [&](Entry& entry) { return spill_with(entry.sequence); });
+}
+
+bool PrefixCache::spill_with(KvCache& sequence) {
+  std::vector<KvCache*> others;
+  for (Entry& entry : entries_) others.push_back(&entry.sequence);
+  const bool spilled = sequence.spill(others);
+  record_bytes_ = 0;
+  for (const Entry& entry : entries_) record_bytes_ += entry.record_bytes();
+  return spilled;
+}
+
+bool PrefixCache::drop_older() {
+  return !entries_.empty() && entries_.size() > left_by_a_request() && drop_oldest();
 }
 
 std::list<PrefixCache::Entry>::iterator PrefixCache::drop(std::list<Entry>::iterator entry) {

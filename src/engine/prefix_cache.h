@@ -41,8 +41,9 @@ class PrefixCache {
   // `tokens` start with those that the sequence has committed.
   void keep(std::span<const Token> tokens, KvCache sequence);
 
-  // The entry that it finds counts as used.
-  PrefixSearch search(std::span<const Token> tokens);
+  // The entry that it finds counts as used. Of equals, what `search` has found already stays the best.
+  PrefixSearch search(PrefixSearch search);
+  PrefixSearch search(std::span<const Token> tokens) { return search(PrefixSearch(tokens)); }
 
   // Beside their pages.
   size_t record_bytes() const { return record_bytes_; }
@@ -52,7 +53,11 @@ class PrefixCache {
 
   // Each returns false if it found nothing to do.
   bool drop_oldest();
+  bool drop_older();  // Than those of the last request.
   bool spill_latest();
+
+  // Spills a sequence, and the entries that share its pages.
+  bool spill_with(KvCache& sequence);
 
   void clear() { *this = {}; }
 

@@ -1,5 +1,7 @@
 #include "engine/runner.h"
 
+#include <utility>
+
 #include "engine/pass_rows.h"
 
 namespace noria {
@@ -38,11 +40,14 @@ Runner::Runner(const Blueprint& blueprint)
 void Runner::on_progress(std::function<void(const Progress&)> listener) { listener_ = std::move(listener); }
 
 void Runner::report(bool ended) {
-  if (!listener_ || progress_.ended || (ended && progress_.seconds == 0)) return;
+  // Nothing may interrupt a commit.
+  if (std::exchange(progress_.ended, progress_.ended || ended)) return;
+  if (!listener_ || (ended && progress_.seconds == 0)) return;
   progress_.share = model_.decoder.progress();
   progress_.seconds = now() - pass_start_;
-  progress_.ended = ended;
+  in_listener_ = true;
   listener_(progress_);
+  in_listener_ = false;
 }
 
 size_t Runner::prompt_rows_beside_answers() const {
@@ -57,12 +62,17 @@ void Runner::run(Schedule& schedule, PrefixCache& prefixes) {
   PassStats drafted;
   try {
     model_.fit(speculator_.reserve(schedule));
+    for (const Schedule::Share& share : schedule.shares) {
+      if (share.job->restores) share.job->cache.restore();
+      share.job->restores = false;
+    }
     const double start = now();
-    speculator_.draft();
+    draft();
     drafted = counters();
     pass.draft_seconds = drafted.seconds - start;
     forward(schedule, prefixes, pass);
   } catch (...) {
+    model_.backend->abandon();
     report(true);
     throw;
   }
@@ -80,6 +90,15 @@ void Runner::run(Schedule& schedule, PrefixCache& prefixes) {
   speculator_.learn(pass);
   pass.seconds = after.seconds - drafted.seconds;
   costs_.observe(last_work_, pass, schedule.prompt_rows == 0 && !speculator_.built_a_draft());
+}
+
+void Runner::draft() {
+  in_listener_ = false;
+  try {
+    speculator_.draft();
+  } catch (const Error&) {
+    if (in_listener_ || !speculator_.drop_failed_drafter()) throw;
+  }
 }
 
 void Runner::make_room(size_t held_bytes) {

@@ -29,6 +29,7 @@ class Runner {
   void make_room(size_t held_bytes);
 
  private:
+  void draft();
   void forward(const Schedule& schedule, PrefixCache& prefixes, PassStats& pass);
   void report(bool ended);
   PassStats counters() const;
@@ -39,7 +40,8 @@ class Runner {
   Speculator speculator_;
   Work last_work_;
   std::function<void(const Progress&)> listener_;
-  Progress progress_;
+  Progress progress_{.ended = true};
+  bool in_listener_ = false;  // Still so after it has thrown.
   double pass_start_ = 0;
   Stats stats_;
 };

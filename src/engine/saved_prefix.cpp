@@ -35,8 +35,17 @@ uint64_t fingerprint_of(const Blueprint& blueprint) {
   std::string text =
       concat(NORIA_VERSION, " ", instruction_set(), " ", blueprint.plan.card, " ", blueprint.model.family,
              " ", blueprint.model.context, " ", blueprint.config.dump());
-  for (const auto& file : blueprint.catalogue.stock.files())
+  for (const auto& file : blueprint.catalogue.stock.files()) {
     text += concat(" ", file->size(), " ", file->modified());
+    // Two tunings of one model may have the same sizes and times.
+    constexpr size_t samples = 64;
+    std::string sample(std::min<size_t>(256, file->size() / samples), '\0');
+    for (size_t i = 0; i < samples; ++i) file->expect(file->size() / samples * i, sample.size());
+    for (size_t i = 0; i < samples; ++i) {
+      file->read(file->size() / samples * i, sample.size(), sample.data());
+      text += sample;
+    }
+  }
   return hash(0, std::as_bytes(std::span(text)));
 }
 

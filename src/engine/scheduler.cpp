@@ -32,14 +32,12 @@ void Scheduler::remove(Job& job) noexcept {
   job.release_memory();
 }
 
-bool Scheduler::is_long(const Job& job) const {
-  return job.cache.has_spilled() ||
-         budget_.request_bytes(job.tokens.size(), job.unprocessed()) > budget_.page_room();
+bool Scheduler::outgrows_memory(const Job& job) const {
+  return budget_.request_bytes(job.tokens.size(), job.unprocessed()) > budget_.page_room();
 }
 
 bool Scheduler::reads_spilled() const {
-  return std::any_of(running_.begin(), running_.end(),
-                     [](const Job* job) { return job->cache.has_spilled(); });
+  return std::any_of(running_.begin(), running_.end(), [](const Job* job) { return streams_pages(*job); });
 }
 
 size_t Scheduler::held_bytes() const {
@@ -47,7 +45,8 @@ size_t Scheduler::held_bytes() const {
   if (next_in_line_ != nullptr) held += next_in_line_->cache.list_bytes();
   if (reads_spilled()) held += PageStream::windows * budget_.window_bytes();
   for (const Job* job : running_)
-    held += budget_.needs().request_bytes + job->score_bytes + job->cache.list_bytes();
+    held += budget_.needs().request_bytes + job->score_bytes + job->cache.list_bytes() +
+            (job->restores ? job->cache.restored_bytes() : 0);
   return held;
 }
 
@@ -60,7 +59,7 @@ size_t Scheduler::expected_growth(const Job& job) const {
 
 // Returns false if it should wait for more.
 bool Scheduler::find_prefix(Job& job) {
-  PrefixSearch search = prefixes_.search(std::span(job.tokens).first(job.reuse_limit()));
+  PrefixSearch search(std::span(job.tokens).first(job.reuse_limit()));
   Job* leader = nullptr;
   size_t promised = 0;
   for (Job* other : running_) {
@@ -68,11 +67,17 @@ bool Scheduler::find_prefix(Job& job) {
     if (common > other->cache.length() && common > promised)
       std::tie(leader, promised) = std::pair(other, common);
   }
+  search = prefixes_.search(search);
   if (promised >= search.reusable() + worth_waiting_for) {
     leader->mark(promised);
     return false;
   }
   search.share_with(job.cache);
+  job.restores = job.cache.has_spilled() && !outgrows_memory(job);
+  // It may be able to share what another reads back.
+  if (job.restores &&
+      std::any_of(running_.begin(), running_.end(), [](const Job* other) { return other->restores; }))
+    return false;
   if (search.longest_common() >= search.reusable() + worth_waiting_for) job.mark(search.longest_common());
   return true;
 }
@@ -99,8 +104,9 @@ void Scheduler::admit() {
     next_in_line_ = &job;
     count(job);
     const auto fits = [&] {
-      const size_t expected =
-          minus_or_zero(held_bytes() + growth, spillable) + budget_.needs().request_bytes + job.score_bytes;
+      const size_t expected = minus_or_zero(held_bytes() + growth, spillable) +
+                              budget_.needs().request_bytes + job.score_bytes +
+                              (job.restores ? job.cache.restored_bytes() : 0);
       return expected <= budget_.page_room() && running_.size() < budget_.pass_rows(expected);
     };
     while (!running_.empty() && !fits()) {
@@ -153,7 +159,15 @@ Schedule Scheduler::next(size_t prompt_rows) {
     const size_t limit = minus_or_zero(budget_.request_room(), extra_rows * budget_.needs().row_bytes);
     const size_t excess = minus_or_zero(schedule.held_bytes, std::min(limit, budget_.page_room()));
     if (excess == 0) return schedule;
-    if (drop_idle() || spill(excess, false) || (running_.size() > 1 && suspend_newest())) continue;
+    // A long job's marks share most of its pages, and would cost the most to compute again.
+    const bool has_long =
+        std::any_of(running_.begin(), running_.end(), [&](const Job* job) { return is_long(*job); });
+    if (has_long && (prefixes_.drop_older() || spill(excess, false) || spill_idle())) continue;
+    if (has_long && schedule.prompt_rows > AttentionShape::page_slots) {
+      most_rows = schedule.rows - schedule.prompt_rows / 2;
+      continue;
+    }
+    if (drop_idle() || (running_.size() > 1 && suspend_newest())) continue;
 
     // One job is left, and nothing else holds memory.
     if (!schedule.shares.empty() && !schedule.shares.front().marks.empty()) {
@@ -168,14 +182,7 @@ Schedule Scheduler::next(size_t prompt_rows) {
 size_t Scheduler::shrink_to(size_t room) {
   while (held_bytes() > room) {
     // The last answer's KV is likely to be wanted next, and is far cheaper to read than to compute.
-    try {
-      if (running_.empty() && prefixes_.spill_latest()) {
-        if (held_bytes() <= room) pages_.flush();
-        continue;
-      }
-    } catch (const Error&) {
-      prefixes_.clear();
-    }
+    if (running_.empty() && spill_idle()) continue;
     if (!drop_idle() && !spill(held_bytes() - room, false) && !suspend_newest()) break;
   }
   return held_bytes();
@@ -188,13 +195,26 @@ bool Scheduler::drop_idle() {
   return true;
 }
 
+bool Scheduler::spill_idle() {
+  try {
+    if (!prefixes_.spill_latest()) return false;
+    while (prefixes_.spill_latest()) {
+    }
+    pages_.flush();
+  } catch (const Error&) {
+    prefixes_.clear();
+  }
+  return true;
+}
+
 bool Scheduler::spill(size_t excess, bool even_if_short) {
   const size_t wanted = minus_or_zero(pages_.bytes(), excess);
   for (Job* job : running_) {
     if (!even_if_short && !is_long(*job)) continue;
+    if (std::exchange(job->restores, false)) return true;
     try {
-      if (!job->cache.spill()) continue;
-      while (pages_.bytes() > wanted && job->cache.spill()) {
+      if (!prefixes_.spill_with(job->cache)) continue;
+      while (pages_.bytes() > wanted && prefixes_.spill_with(job->cache)) {
       }
       pages_.flush();
     } catch (const Error& error) {

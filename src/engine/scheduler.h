@@ -36,7 +36,9 @@ class Scheduler {
  private:
   void admit();
   bool find_prefix(Job& job);
-  bool is_long(const Job& job) const;
+  bool outgrows_memory(const Job& job) const;
+  bool is_long(const Job& job) const { return streams_pages(job) || outgrows_memory(job); }
+  static bool streams_pages(const Job& job) { return job.cache.has_spilled() && !job.restores; }
   size_t expected_growth(const Job& job) const;
   size_t held_bytes() const;
   bool reads_spilled() const;
@@ -44,6 +46,7 @@ class Scheduler {
 
   // Each frees something, or returns false.
   bool drop_idle();
+  bool spill_idle();
   bool spill(size_t excess, bool even_if_short);
   bool suspend_newest();
 

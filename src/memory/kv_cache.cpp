@@ -207,7 +207,7 @@ void KvCache::truncate(size_t length) {
   }
 }
 
-bool KvCache::spill() {
+bool KvCache::spill(std::span<KvCache* const> others) {
   size_t fullest = 0;
   size_t most = 0;
   for (size_t layer = 0; layer < layers_.size(); ++layer) {
@@ -219,9 +219,51 @@ bool KvCache::spill() {
   if (most == 0) return false;
   Layer& own = layers_[fullest];
   const size_t first = own.first_in_memory();
-  own.spilled.push_back(pool_->spill(fullest, first, std::span(own.pages).subspan(first, most)));
-  for (size_t page = first; page < own.first_in_memory(); ++page) own.pages[page].reset();
+  const std::span<const Buffer> pages = std::span(own.pages).subspan(first, most);
+  const SpilledPages spilled = pool_->spill(fullest, first, pages);
+  for (KvCache* other : others) {
+    if (other != this) other->replace(fullest, pages, spilled);
+  }
+  replace(fullest, pages, spilled);
   return true;
+}
+
+void KvCache::replace(size_t layer, std::span<const Buffer> written, SpilledPages spilled) {
+  Layer& own = layers_[layer];
+  const size_t first = spilled.first_page;
+  const size_t end = std::min<size_t>(spilled.end_page(), length_ / page_slots);
+  if (own.first_in_memory() != first) return;
+  for (spilled.pages = 0;
+       spilled.end_page() < end && own.pages[spilled.end_page()] == written[spilled.pages];)
+    ++spilled.pages;
+  if (spilled.pages == 0) return;
+  own.spilled.push_back(spilled);
+  for (size_t page = first; page < spilled.end_page(); ++page) own.pages[page].reset();
+}
+
+void KvCache::restore() {
+  for (size_t layer = 0; layer < layers_.size(); ++layer) {
+    Layer& own = layers_[layer];
+    if (own.spilled.empty()) continue;
+    const Mapping copy(PagePool::page_bytes(pool_->layers()[layer]));
+    while (!own.spilled.empty()) {
+      SpilledPages& last = own.spilled.back();
+      const size_t page = last.end_page() - 1;
+      pool_->read(layer, last, page, copy.data());
+      Buffer room = pool_->allocate(layer);
+      pool_->backend().transfer(copy.data(), room.get(), copy.size());
+      own.pages[page] = std::move(room);
+      if (--last.pages == 0 || page == own.first_kept) own.spilled.pop_back();
+    }
+  }
+}
+
+size_t KvCache::restored_bytes() const {
+  size_t total = 0;
+  for (size_t layer = 0; layer < layers_.size(); ++layer)
+    total +=
+        (layers_[layer].first_in_memory() - layers_[layer].first_kept) * page_cost(pool_->layers()[layer]);
+  return total;
 }
 
 void KvCache::save(const std::function<void(std::span<const std::byte>)>& write) const {

@@ -60,8 +60,13 @@ class KvCache {
   // Goes back to such a prefix, and frees all that is not part of it.
   void truncate(size_t length);
 
-  // Moves the oldest pages of the fullest layer to the disk. Returns false if none is left to move.
-  bool spill();
+  // Moves the oldest pages of the fullest layer to the disk, and for each of `others` that shares them too.
+  // Returns false if none is left to move.
+  bool spill(std::span<KvCache* const> others = {});
+
+  // Reads back all that is on the disk, and says what that would add to the pool.
+  void restore();
+  size_t restored_bytes() const;
 
   // Gives the bytes of each page that it needs to go on, in an order that depends on its length alone.
   void save(const std::function<void(std::span<const std::byte>)>& write) const;
@@ -88,6 +93,7 @@ class KvCache {
   void extend_state(size_t layer);
   void commit_state(size_t layer, size_t stage);
   void forget_unseen(size_t layer);
+  void replace(size_t layer, std::span<const Buffer> written, SpilledPages spilled);
 
   PagePool* pool_;
   std::vector<Layer> layers_;

@@ -52,13 +52,13 @@ TEST_F(Gpu, ChecksATreeOfDraftsAndReusesAPrefix) {
 }
 
 TEST_F(Gpu, DraftsForItself) {
-  Options options = three_tiers();
-  options.vram = least().vram;
-  options.memory = least().memory + 5 * MiB;
+  write_tiny_llama(folder, Format::of<Bf16>(), 20, 3008);
+  Options options = least();
+  options.memory += 17 * MiB;
   options.draft = "self";
   options.draft_rows = 2;
   Engine engine(folder.path(), options);
-  expect_the_cpus_answer(engine, request(3, 6));
+  expect_the_cpus_answer(engine, request(2, 4));
   EXPECT_GT(engine.stats().decode.accepted, 0);
 }
 

@@ -130,12 +130,23 @@ def test_commands_and_messages_of_several_lines(tiny, tmp_path):
     assert contents(tmp_path / "chat", "system") == ["Hi"]
 
 
+def test_only_a_bare_command_drops_turns_and_that_can_be_undone(tiny, tmp_path):
+    lines = ["one", '"""', "/clear", '"""', "/clear the cache", "/undo 2", "/clear", "/clear", "/undo"]
+    done = chat(tiny, [*lines, "/system -"], "--session", tmp_path / "chat", "--system", "Hi")
+    assert done.stderr.count("takes nothing after it") == 2
+    assert contents(tmp_path / "chat") == ["one", "/clear"] and not contents(tmp_path / "chat", "system")
+
+
 def test_editing_ctrl_c_and_the_offer_to_save(smollm, tmp_path):
     with on_a_terminal(smollm, "--temperature", 0, "--draft", "none") as person:
         person.types("ount from 1 to 900: 1, 2, 3,\x01C\r")
         person.types("\x03", after="5, 6")
         person.sees("Stopped.")
-        person.types("half a thought\x03")
+        person.types("half a thought")
+        person.sees("half a thought")
+        # Python misses a signal that comes while readline is busy with a key.
+        while not select.select([person.terminal], [], [], 0.5)[0]:
+            os.write(person.terminal, b"\x03")
         person.sees("/exit ends the chat")
         person.types("\x04")
         person.types(f"{tmp_path}\r", after="name a file")

@@ -222,7 +222,7 @@ def test_refusals(home, monkeypatch):
         compare("--restart")
 
 
-def test_the_least_budget_holds_and_never_cuts_an_answer(home, monkeypatch):
+def test_the_least_budget_holds_and_never_cuts_an_answer(home):
     least = 160 << 20
     script = """
 import atexit, noria.cli
@@ -232,9 +232,9 @@ noria.cli.main()"""
 
     edit_json(home / "model/config.json", max_position_embeddings=1 << 24)
     more = ["--memory", least, "--max-tokens", 16_000_000]
-    monkeypatch.setattr(forecast, "SPARE_DISK", -(1 << 60))
-    with pytest.raises(NoriaError, match=r"line 1.*raise --memory"):
-        compare(*more)
+    script = "import noria.cli, noria.compare.forecast as f; f.SPARE_DISK = -(1 << 60); noria.cli.main()"
+    command = [sys.executable, "-c", script, *ARGUMENTS, *map(str, more)]
+    assert_refused(subprocess.run(command, capture_output=True, text=True), "line 1", "raise --memory")
 
 
 def test_the_command(home):

@@ -1,5 +1,6 @@
 """What each source of drafts gains, what it costs in memory, and when it is refused."""
 
+import os
 import re
 import shutil
 
@@ -131,5 +132,11 @@ def test_auto_uses_a_suggested_model_once_it_is_whole_in_the_cache(tiny, tmp_pat
         return llm.stats.draft
 
     assert source() == "model"
-    next(snapshot.glob("*.safetensors")).unlink()
+    opened = LLM(tiny, draft_rows=4, max_tokens=9)
+    shard = next(snapshot.glob("*.safetensors"))
+    for file in snapshot.glob("*.safetensors"):
+        os.truncate(file, 5000)
+    assert opened.generate([5]) == LLM(tiny, draft="none").generate([5], max_tokens=9)
+    assert opened.stats.draft == source() == "lookup"
+    shard.unlink()
     assert source() == "lookup"

@@ -115,9 +115,16 @@ def test_a_long_prompt_does_not_stall_an_answer(medium):
 
 
 def test_one_bad_prompt_fails_alone(llm):
-    results = llm.generate([PROMPT, [301], "x" * 300, "Hi"], return_exceptions=True)
+    results = llm.generate([PROMPT, [301], "x" * 300, "Hi", None], return_exceptions=True)
     assert [results[0], results[3]] == llm.generate([PROMPT, "Hi"])
     assert "outside the vocabulary" in str(results[1]) and "context of 256" in str(results[2])
+    assert "not NoneType" in str(results[4])
+
+
+def test_the_least_budget_can_tokenise_a_whole_context(smollm):
+    llm = LLM(smollm, memory=LLM(smollm).plan.minimum_memory_bytes)
+    text = "The extraordinary waterwheel continued turning. " * 900
+    assert llm.tokenize(text, raw=True) == transformers.AutoTokenizer.from_pretrained(smollm).encode(text)
 
 
 def test_a_dropped_stream_stops_costing_rows(tiny):

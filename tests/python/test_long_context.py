@@ -64,6 +64,15 @@ def test_a_short_request_goes_on_beside_a_long_one(kv_heavy, tight):
     assert tight.generate(prompts, **options) == LLM(kv_heavy).generate(prompts, **options)
 
 
+def test_short_requests_share_passes_after_a_long_one_with_their_start(kv_heavy):
+    llm = LLM(kv_heavy, memory=EngineSettings().plan(kv_heavy).minimum_memory_bytes + 160 * MiB, draft="none")
+    start = some_tokens(70)
+    llm.generate(start + some_tokens(llm.plan.kv_context + 900), max_tokens=1)
+    prompts, options = [[*start, last] for last in range(8)], {"max_tokens": 10, "end_tokens": []}
+    assert llm.generate(prompts, **options) == LLM(kv_heavy).generate(prompts, **options)
+    assert llm.stats.decode.passes <= 10 and llm.stats.reused_tokens >= 8 * 64
+
+
 def test_the_file_is_private_and_leaves_nothing_behind(kv_heavy, noria_cache):
     before = set(spill_files())
     llm = LLM(kv_heavy, memory=EngineSettings().plan(kv_heavy).minimum_memory_bytes)

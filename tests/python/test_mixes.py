@@ -1,10 +1,11 @@
-"""Other requests, the budget, drafts, shared prefixes and cancellations never change an answer."""
+"""Other requests, the budget, drafts, prefixes, interruptions and cancellations never change an answer."""
 
 import bisect
 import os
 import random
 import shutil
 from collections import Counter
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 
 import pytest
@@ -94,6 +95,10 @@ def random_work(noise, history, longest):
     )
 
 
+def interrupt(_):
+    raise KeyboardInterrupt
+
+
 def run_mix(folder, engine, noise, requests):
     history, running = [], {}
     while requests or running:
@@ -105,7 +110,8 @@ def run_mix(folder, engine, noise, requests):
         if running and noise.random() < 0.02:
             engine.cancel(request := noise.choice(list(running)))
             history.append(running[request].prompt + running.pop(request).tokens)
-        engine.step(lambda _: None)
+        with suppress(KeyboardInterrupt):
+            engine.step(interrupt if noise.random() < 0.1 else lambda _: None)
         for request, work in list(running.items()):
             answer = engine.take(request)
             work.tokens += answer.tokens

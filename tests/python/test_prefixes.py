@@ -1,5 +1,6 @@
 """What has been computed once is not computed again."""
 
+import shutil
 from dataclasses import replace
 
 import pytest
@@ -17,7 +18,7 @@ SYSTEM = "You answer questions about water wheels, and are brief. " * 3
 def model(request, tmp_path_factory):
     """One that keeps everything, one with windows, and one with a recurrent state."""
     folder = tmp_path_factory.mktemp("model")
-    replace(CASES[request.param], length=8).but(max_position_embeddings=4096)(folder)
+    replace(CASES[request.param], length=8).but(max_position_embeddings=16384)(folder)
     save_byte_tokenizer(folder)
     return folder
 
@@ -60,6 +61,17 @@ def test_an_answer_that_comes_back_changed_costs_only_its_own_turn(model):
     assert answer == rows_for(LLM(model), chat_of(10))[1]
 
 
+def test_so_it_does_when_the_chat_has_spilled(model):
+    llm = LLM(model, memory=LLM(model).plan.minimum_memory_bytes + (1 << 20))
+    messages = [{"role": "user", "content": "water " * 1500}]
+    rows_for(llm, messages)
+    for turn in range(3):
+        messages += [{"role": "assistant", "content": ANSWER}, {"role": "user", "content": f"And {turn}?"}]
+        rows, answer = rows_for(llm, messages)
+        assert rows < 200
+    assert llm.stats.spilled_bytes > 0 and answer == rows_for(LLM(model), messages)[1]
+
+
 @pytest.mark.parametrize("together", [True, False])
 def test_a_system_prompt_is_computed_once(model, together):
     llm = LLM(model, system=SYSTEM)
@@ -93,6 +105,14 @@ def test_a_saved_prefix_that_does_not_match_is_refused(model, tiny, tmp_path):
     for other in (LLM(tiny), LLM(model, context=2000)):
         with pytest.raises(NoriaError, match="another model, context"):
             other.load_prefix(file)
+
+    other = shutil.copytree(model, tmp_path / "tuned")
+    for weights in other.glob("*.safetensors"):
+        stored = weights.read_bytes()
+        weights.write_bytes(stored[: -len(stored) // 10] + bytes(-(-len(stored) // 10)))
+        shutil.copystat(model / weights.name, weights)
+    with pytest.raises(NoriaError, match="another model"):
+        LLM(other).load_prefix(file)
 
     whole = file.read_bytes()
     for place in (0, 9, 26, 31, 40, len(whole) // 2, len(whole) - 1):

@@ -3,6 +3,7 @@
 import base64
 import functools
 import io
+import random
 
 import sentencepiece
 import tiktoken
@@ -19,6 +20,13 @@ TEXTS = [
     "",
 ]
 CORPUS = TEXTS * 20
+
+# Long enough to be tokenised in pieces.
+_SCRAPS = [text[start : start + 9] for text in TEXTS for start in range(0, len(text), 4)] + [
+    "7" * 200,
+    " " * 140,
+]
+TEXTS.append("".join(random.Random(0).choices(_SCRAPS, k=700)))
 
 # Written out whole, as the models' own code has them.
 QWEN_PATTERN = (

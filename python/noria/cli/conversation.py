@@ -11,13 +11,13 @@ from noria._core import NoriaError
 from noria.cli.report import describe_cut, per_second
 from noria.cli.terminal import Terminal, for_screen, say
 from noria.llm import LLM, ContextError
-from noria.session_file import Message, SessionFile
+from noria.session_file import Message, SessionFile, real_path
 from noria.settings import GenerationOptions
 from noria.speed import describe_rate
 
 COMMAND = re.compile(r"/([a-z?]+)(?:\s+(.*))?", re.DOTALL)
-HELP = '''/system TEXT  Set the system prompt, or show it
-/undo         Take back the last turn
+HELP = '''/system TEXT  Set the system prompt; - removes it, and no text shows it
+/undo         Take back the last turn, /forget or /clear
 /forget N     Drop the first N turns
 /clear        Drop all turns
 /save FILE    Save the chat there, now and after each turn
@@ -35,6 +35,7 @@ class Conversation:
         self._profile = profile
         self._system: list[Message] = []
         self._turns: list[Message] = []
+        self._before_drop: list[Message] = []
         self._file: SessionFile | None = None
         self._is_saved = True
         self._has_failed = False
@@ -76,7 +77,7 @@ class Conversation:
             say("Ctrl-C stops an answer, Ctrl-D ends the chat, and /help lists the commands.")
         while True:
             try:
-                self._take(terminal.read_message())
+                self._take(*terminal.read_message())
             except EOFError:
                 if not terminal.is_interactive:
                     return not self._has_failed
@@ -90,18 +91,24 @@ class Conversation:
             except NoriaError as error:
                 self._has_failed = True
                 say(f"noria: {error}")
+            except Exception:
+                if terminal.is_interactive:
+                    self._offer_to_save(terminal)
+                raise
 
-    def _take(self, text: str) -> None:
+    def _take(self, text: str, may_be_command: bool) -> None:
         commands: dict[str, Callable[[str], None]] = {
             "help": lambda _: say(HELP),
             "?": lambda _: say(HELP),
             "system": self._set_system,
-            "undo": lambda _: self._keep_turns(0, self._count_turns() - 1),
+            "undo": lambda _: self._undo(),
             "forget": self._forget,
-            "clear": lambda _: self._keep_turns(0, 0),
+            "clear": lambda _: self._drop_turns(self._count_turns()),
             "save": self._save_as,
         }
-        match = COMMAND.fullmatch(text.strip())
+        match = COMMAND.fullmatch(text.strip()) if may_be_command else None
+        if match and match[1] in ("undo", "clear") and match[2]:
+            raise NoriaError(f"/{match[1]} takes nothing after it; /help lists the commands")
         if match and match[1] in ("exit", "quit", "bye") and not match[2]:
             raise EOFError
         if match and match[1] in commands:
@@ -129,6 +136,7 @@ class Conversation:
         finally:
             if pieces or stream.completion:
                 self._turns += [question, {"role": "assistant", "content": "".join(pieces)}]
+                self._before_drop = []
                 self._changed()
             print(flush=True)
         if stream.completion is None:
@@ -158,9 +166,17 @@ class Conversation:
     def _count_turns(self) -> int:
         return len(self._turn_starts())
 
-    def _keep_turns(self, first: int, end: int) -> None:
-        edges = [*self._turn_starts(), len(self._turns)]
-        self._turns = self._turns[edges[first] : edges[max(end, first)]]
+    def _drop_turns(self, count: int) -> None:
+        earlier = self._turns
+        self._set_turns(earlier[[*self._turn_starts(), len(earlier)][count] :])
+        self._before_drop = earlier or self._before_drop
+
+    def _undo(self) -> None:
+        earlier, self._before_drop = self._before_drop, []
+        self._set_turns(earlier or self._turns[: max(self._turn_starts(), default=0)])
+
+    def _set_turns(self, turns: list[Message]) -> None:
+        self._turns = turns
         self._changed()
         say(f"The chat has {self._count_turns()} turns now.")
 
@@ -168,13 +184,13 @@ class Conversation:
         turns = self._count_turns()
         if count not in map(str, range(1, turns + 1)):
             raise NoriaError(f"/forget needs a number of turns, and this chat has {turns}")
-        self._keep_turns(int(count), turns)
+        self._drop_turns(int(count))
 
     def _set_system(self, text: str) -> None:
         if not text:
             say(self._system[0]["content"] if self._system else "There is no system prompt of yours.")
             return
-        self._system = [{"role": "system", "content": text}]
+        self._system = [] if text == "-" else [{"role": "system", "content": text}]
         self._changed()
 
     def _changed(self) -> None:
@@ -199,7 +215,7 @@ class Conversation:
     def _save_as(self, name: str) -> None:
         if not name and self._file is None:
             raise NoriaError("/save needs the name of a file")
-        if self._file and (not name or Path(name).resolve() == self._file.target):
+        if self._file and (not name or real_path(Path(name)) == self._file.target):
             self._save(self._file)
         else:
             file = SessionFile(Path(name))

@@ -43,6 +43,7 @@ def profile_of(stats: _core.PassStats) -> dict[str, Any]:
         "seconds": stats.seconds,
         "disk_seconds": stats.disk_seconds,
         "arithmetic_seconds": arithmetic,
+        "attention_seconds": stats.attention_seconds,
         "waiting_seconds": stats.waiting_seconds,
         "bus_seconds": stats.bus_seconds,
         "draft_seconds": stats.draft_seconds,

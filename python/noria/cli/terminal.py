@@ -31,8 +31,9 @@ class Terminal:
                 readline.parse_and_bind("set enable-bracketed-paste on")
                 for text in earlier:
                     readline.add_history(printable(text, keep="\n\t"))
-        elif isinstance(sys.stdin, io.TextIOWrapper):
-            sys.stdin.reconfigure(encoding="utf-8-sig", errors="surrogateescape", newline=None)
+        if isinstance(sys.stdin, io.TextIOWrapper):
+            encoding = None if self.is_interactive else "utf-8-sig"
+            sys.stdin.reconfigure(encoding=encoding, errors="surrogateescape", newline=None)
 
     def ask(self, prompt: str) -> str:
         """Raises EOFError at the end of the input."""
@@ -43,13 +44,13 @@ class Terminal:
         print(prompt, end="", file=sys.stderr, flush=True)
         return input()
 
-    def read_message(self) -> str:
-        """One line, or all that stands between two lines of three quotes."""
+    def read_message(self) -> tuple[str, bool]:
+        """One line, or all between two lines of three quotes. Also returns whether it may be a command."""
         line = self.ask(">>> ")
         if line.strip() != BLOCK_MARK:
-            return line
+            return line, "\n" not in line.strip()
         lines = []
         with suppress(EOFError):
             while (line := self.ask("... ")).strip() != BLOCK_MARK:
                 lines.append(line)
-        return "\n".join(lines)
+        return "\n".join(lines), False

@@ -1,6 +1,6 @@
 """Turns prompts into token ids, and ids back into text."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from noria._core import NoriaError
@@ -13,9 +13,10 @@ from noria.tokenizer.chat_formats import ChatFormat, Parts
 from noria.tokenizer.config import TokenizerConfig
 from noria.tokenizer.families import Family, find_family
 from noria.tokenizer.gguf_vocabulary import GgufVocabulary
+from noria.tokenizer.pieces import Encode, encode_in_pieces
 from noria.tokenizer.vocabulary import Vocabulary
 
-# Tokenising takes a few hundred bytes for each byte of text, so long texts are first counted in pieces.
+# A text with nowhere to cut it exactly is first counted in rough pieces, in case it is far too long.
 PIECE_CHARACTERS = 4096
 BYTES_PER_TEXT_BYTE = 320
 # A cut between two pieces can add this many tokens, at a generous guess.
@@ -91,21 +92,32 @@ class Tokenizer:
                 break
         return count
 
-    @staticmethod
-    def working_bytes(text: str) -> int:
-        return len(text.encode()) * BYTES_PER_TEXT_BYTE
-
     def unwritten_tokens(self, names: Sequence[str]) -> list[int]:
         """The special tokens among these names, which never show in decoded text."""
         return [token for token in self._token_ids(names) if not self.decode([token, token])]
 
-    def encode(self, prompt: str | Parts, add_start: bool) -> list[int]:
-        """With `add_start`, text gets the model's start tokens, unless it opens with them already."""
+    def encode(
+        self, prompt: str | Parts, add_start: bool, reserve: Callable[[int], None] = lambda _: None
+    ) -> list[int]:
+        """With `add_start`, text gets the model's start tokens, unless it opens with them already.
+
+        `reserve` is told how much working memory each step may take.
+        """
+
+        def reserving(encode: Callable[..., list[int]], *options: bool) -> Encode:
+            def step(text: str) -> list[int]:
+                reserve(len(text.encode()) * BYTES_PER_TEXT_BYTE)
+                return encode(text, *options)
+
+            return step
+
         if isinstance(prompt, str):
-            return self._vocabulary.encode(prompt, add_start)
-        parts = (
-            self._vocabulary.encode_message(part) if isinstance(part, str) else [part] for part in prompt
-        )
+            encode = self._vocabulary.encode
+            return encode_in_pieces(
+                prompt, reserving(encode, False), reserving(encode, True) if add_start else None
+            )
+        message = reserving(self._vocabulary.encode_message)
+        parts = (encode_in_pieces(part, message) if isinstance(part, str) else [part] for part in prompt)
         return [token for part in parts for token in part]
 
     def decode(self, token_ids: Sequence[int]) -> str:

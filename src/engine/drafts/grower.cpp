@@ -64,7 +64,7 @@ double Grower::grow() {
 }
 
 double Grower::step_seconds(size_t rows) const {
-  return costs_.compute_seconds(step_, rows) * drafter_.step_correction.at(rows);
+  return costs_.step_seconds(step_, rows) * drafter_.step_correction.at(rows);
 }
 
 // Here a place's `reach` is the tokens that expanding it would add.
@@ -171,7 +171,7 @@ double Grower::expand(Places places) {
   const size_t rows = layout.rows().size();
   if (!costs_.learns()) return step_seconds(rows);
   const double seconds = now() - start;
-  drafter_.step_correction.observe(rows, seconds / costs_.compute_seconds(step_, rows));
+  drafter_.step_correction.observe(rows, seconds / costs_.step_seconds(step_, rows));
   return seconds;
 }
 

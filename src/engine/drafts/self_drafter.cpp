@@ -67,7 +67,6 @@ std::optional<Drafter::Offer> SelfDrafter::offer(const Round& round, const Footp
   offer.step = Work::of(blueprint, model_.placement_for(footprint), round.members.size(), round.context());
   offer.step.host_bytes -= static_cast<double>(
       minus_or_zero(home_of(sketch_.end_rank()) - home_of(first_rank), sketch_.bytes_from(first_rank)));
-  offer.step.disk_bytes = 0;
   offer.step.operand = {};
   const Work lacking{
       .host_bytes = static_cast<double>(minus_or_zero(home_of(sketch_.first_rank()), home_of(first_rank)))};

@@ -155,7 +155,7 @@ double Speculator::forecast(const Drafter& drafter, const Work& step, const Work
     const double agreement =
         width == 1 ? drafter.agreement.narrow() : (drafter.agreement.narrow() + drafter.agreement.wide()) / 2;
     const double step_seconds =
-        costs_.compute_seconds(step, width * members) * drafter.step_correction.at(width * members);
+        costs_.step_seconds(step, width * members) * drafter.step_correction.at(width * members);
     auto tokens = static_cast<double>(round_.answers);
     auto reach = static_cast<double>(members);
     for (size_t depth = 1;
@@ -236,6 +236,15 @@ void Speculator::draft() {
     }
   }
   round_.choose(round_.best_choice(drafting_seconds_).drafts);
+}
+
+bool Speculator::drop_failed_drafter() {
+  if (options_.draft != "auto" || drafter_ == nullptr) return false;
+  std::erase_if(drafters_,
+                [this](const std::unique_ptr<Drafter>& drafter) { return drafter.get() == drafter_; });
+  drafter_ = nullptr;
+  offer_.reset();
+  return true;
 }
 
 void Speculator::learn(const PassStats& pass) {

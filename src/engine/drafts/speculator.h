@@ -19,6 +19,9 @@ class Speculator {
   void draft();
   void learn(const PassStats& pass);
 
+  // Goes on without the drafter, unless it was asked for by name.
+  bool drop_failed_drafter();
+
   // These are of the current pass.
   std::span<float> logits() const {
     return {reinterpret_cast<float*>(logits_.data()), logits_.size() / sizeof(float)};
