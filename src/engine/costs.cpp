@@ -113,6 +113,10 @@ double Costs::compute_seconds(const Work& work, size_t rows) const {
 }
 
 double Costs::pass_seconds(const Work& work, size_t rows, double extra_seconds) const {
+  return overlapped_seconds(work, rows, extra_seconds) * (work.disk_bytes > 0 ? overlap_.at(rows) : 1);
+}
+
+double Costs::overlapped_seconds(const Work& work, size_t rows, double extra_seconds) const {
   const double computing = compute_seconds(work, rows) * correction_.at(rows) + extra_seconds;
   const double reading = read_seconds(work.disk_bytes);
   // The two overlap, though not wholly when they are alike. Experts are known too late to overlap at all.
@@ -129,8 +133,12 @@ size_t Costs::free_rows(const Work& work) const {
 
 void Costs::observe(const Work& work, const PassStats& pass, bool is_plain) {
   if (!learns_) return;
-  if (pass.waiting_seconds > 0.1 * pass.seconds && pass.disk_seconds > 0 && pass.bytes_read > 0)
+  // Later changes are the correction's to follow, which can tell the machine's from the rows'.
+  if (disk_readings_ < 3 && pass.waiting_seconds > 0.1 * pass.seconds && pass.disk_seconds > 0 &&
+      pass.bytes_read > 0) {
     blend(disk_bytes_per_s_, disk_readings_, real(pass.bytes_read) / pass.disk_seconds);
+    overlap_ = {};
+  }
   // No pass goes faster than the arithmetic allows.
   const double operations_per_s = pass.operations / (pass.matmul_seconds + pass.attention_seconds);
   if (std::isfinite(operations_per_s) && operations_per_s > 1.1 * operations_per_s_) {
@@ -150,6 +158,7 @@ void Costs::observe(const Work& work, const PassStats& pass, bool is_plain) {
     correction_ = {};
   }
   correction_.observe(pass.rows, computing / compute_seconds(work, pass.rows));
+  if (work.disk_bytes > 0) overlap_.observe(pass.rows, pass.seconds / overlapped_seconds(work, pass.rows, 0));
 }
 
 }  // namespace noria

@@ -74,6 +74,8 @@ class Costs {
   void observe(const Work& work, const PassStats& pass, bool is_plain);
 
  private:
+  double overlapped_seconds(const Work& work, size_t rows, double extra_seconds) const;
+
   const cpu::Kernels& kernels_ = cpu::choose_kernels();
   bool learns_;
   size_t cpu_rows_;
@@ -84,6 +86,7 @@ class Costs {
   size_t disk_readings_ = 0;
   size_t memory_readings_ = 0;
   Correction correction_;
+  Correction overlap_;  // Arithmetic slows reads, even where it takes less time than they do.
 };
 
 }  // namespace noria

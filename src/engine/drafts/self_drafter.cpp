@@ -8,7 +8,7 @@ namespace {
 constexpr float usual_agreement = 0.88F;
 
 // Sketching a tile takes about as long as multiplying it with one row this many times.
-constexpr double sketching_cost = 3;
+constexpr double sketching_cost = 4;
 
 }  // namespace
 
