@@ -69,8 +69,13 @@ def open_ik_llama_cpp(path: str, threads: int, requests: int) -> tuple[Forward, 
     ctypes.CDLL(f"{sysconfig.get_path('platlib')}/ik_llama_cpp/lib/libggml.so")
     from ik_llama_cpp import _ctypes_api, _internals
 
+    # Its flash attention aborts when a batch has several sequences.
     context = _internals.IkContext(
-        _internals.IkModel(path), n_ctx=CONTEXT, n_threads=threads, n_seq_max=requests
+        _internals.IkModel(path),
+        n_ctx=CONTEXT,
+        n_threads=threads,
+        n_seq_max=requests,
+        flash_attn=requests == 1,
     )
     batch = _ctypes_api.llama_batch_init(CONTEXT, 0, 1)
 

@@ -42,7 +42,7 @@ Round::Choice Round::best_choice(double spent) const {
   const double plain = pass_seconds(0);
   auto tokens = static_cast<double>(answers);
   Choice best{0, tokens / (spent + plain)};
-  double added = 0;
+  double added = least_share * plain;
   for (size_t count = 1; count <= places.size(); ++count) {
     tokens += places[count - 1].reach;
     added = std::max(added + least_row_share * plain, caution * (pass_seconds(count) - plain));

@@ -46,6 +46,7 @@ struct Round {
   size_t vocabulary = 0;
   size_t most_drafts = 0;
   size_t most_drafts_each = 0;
+  double least_share = 0;   // Of a plain pass, that any drafts are taken to cost.
   bool fills_rows = false;  // Whatever they cost.
   std::function<double(size_t drafts)> pass_seconds;
 };

@@ -23,6 +23,9 @@ constexpr double drafter_room_share = 0.04;
 // The share of all time that may be risked on building drafters.
 constexpr double stake = 0.04;
 
+// A second row has been seen to slow a pass by this share, where it was predicted to be free.
+constexpr double surprise = 0.25;
+
 // How much faster a drafter must promise to be than what is in use.
 constexpr double switching_gain = 1.2;
 
@@ -214,6 +217,8 @@ Footprint Speculator::reserve(Schedule& schedule) {
   offer_ = option.offer;
   footprint_ = option.footprint;
   limit_round(option.drafts);
+  if (drafter_ == nullptr && credit_seconds_ < surprise * costs_.pass_seconds(plain_work_, schedule.rows))
+    round_.least_share = surprise / static_cast<double>(schedule.rows);
   logits_.resize(footprint_.draft_bytes);
   if (drafter_ != nullptr) drafter_->hold(footprint_);
   const Footprint whole = with_offer(footprint_, offer_);
