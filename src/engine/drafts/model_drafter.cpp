@@ -9,6 +9,8 @@ namespace {
 
 constexpr float usual_agreement = 0.68F;
 
+constexpr double first_touch_bytes_per_s = 1e9;
+
 // The sizes of one family's models differ by some unused ids at the end.
 constexpr size_t most_padding = 1024;
 
@@ -63,9 +65,12 @@ std::optional<Drafter::Offer> ModelDrafter::offer(const Round& round, const Foot
     return std::nullopt;
   }
   if (lacking > 0) offer.start_seconds = costs_.compute_seconds(offer.step, lacking);
-  // Fresh memory takes about as long to touch as to fill.
-  if (!model_)
-    offer.start_seconds += 2 * costs_.read_seconds(static_cast<double>(blueprint_.plan.weight_bytes));
+  if (model_) return offer;
+  // Memory takes about as long to map as to fill, and far longer if no tile has just given it up.
+  const size_t bytes = blueprint_.plan.weight_bytes;
+  const size_t untouched = std::min(bytes, real_.budget.unwanted_room(footprint.held_bytes, footprint.rows));
+  offer.start_seconds += 2 * costs_.read_seconds(static_cast<double>(bytes)) +
+                         static_cast<double>(untouched) / first_touch_bytes_per_s;
   return offer;
 }
 
