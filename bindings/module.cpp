@@ -1,6 +1,7 @@
 #include <nanobind/nanobind.h>
 #include <nanobind/ndarray.h>
 #include <nanobind/stl/filesystem.h>
+#include <nanobind/stl/map.h>
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/pair.h>
 #include <nanobind/stl/shared_ptr.h>
@@ -33,22 +34,33 @@ void raise_message(void* type, const char* message) {
   PyErr_SetObject(static_cast<PyObject*>(type), text.ptr());
 }
 
-void bind_error(nb::module_& module) {
-  const std::string name = nb::cast<std::string>(module.attr("__name__")) + ".NoriaError";
-  const nb::object type = nb::steal(PyErr_NewExceptionWithDoc(
-      name.c_str(), "Bad input, an unsupported model or a failed read.", PyExc_RuntimeError, nullptr));
-  module.attr("NoriaError") = type;
+template <class Thrown>
+void translate_to(const nb::object& type) {
   nb::register_exception_translator(
       [](const std::exception_ptr& thrown, void* payload) {
         try {
           std::rethrow_exception(thrown);
-        } catch (const Error& error) {
-          raise_message(payload, error.what());
-        } catch (const std::system_error& error) {
+        } catch (const Thrown& error) {
           raise_message(payload, error.what());
         }
       },
       type.ptr());
+}
+
+void bind_errors(nb::module_& module) {
+  const auto add = [&](const char* name, const char* meaning, PyObject* base) {
+    const std::string whole = nb::cast<std::string>(module.attr("__name__")) + "." + name;
+    nb::object type = nb::steal(PyErr_NewExceptionWithDoc(whole.c_str(), meaning, base, nullptr));
+    module.attr(name) = type;
+    return type;
+  };
+  const nb::object any =
+      add("NoriaError", "Bad input, an unsupported model or a failed read.", PyExc_RuntimeError);
+  translate_to<Error>(any);
+  translate_to<std::system_error>(any);
+  // The last one is tried first.
+  translate_to<Shortage>(
+      add("ShortageError", "The budget or the disk has no room for a sound request.", any.ptr()));
 }
 
 void bind_plan(nb::module_& module) {
@@ -146,7 +158,8 @@ void bind_results(nb::module_& module) {
   nb::class_<Answer>(module, "Answer")
       .def_ro("tokens", &Answer::tokens)
       .def_ro("finish", &Answer::finish)
-      .def_ro("scores", &Answer::scores);
+      .def_ro("scores", &Answer::scores)
+      .def_ro("logprobs", &Answer::logprobs);
 
   nb::class_<PassStats>(module, "PassStats")
       .def_ro("passes", &PassStats::passes)
@@ -200,6 +213,10 @@ void bind_engine(nb::module_& module) {
   nb::class_<Sampling>(module, "Sampling")
       .def(nb::init<>())
       .def_rw("repetition_penalty", &Sampling::repetition_penalty)
+      .def_rw("repetition_window", &Sampling::repetition_window)
+      .def_rw("presence_penalty", &Sampling::presence_penalty)
+      .def_rw("frequency_penalty", &Sampling::frequency_penalty)
+      .def_rw("logit_bias", &Sampling::logit_bias)
       .def_rw("temperature", &Sampling::temperature)
       .def_rw("top_k", &Sampling::top_k)
       .def_rw("top_p", &Sampling::top_p)
@@ -212,13 +229,14 @@ void bind_engine(nb::module_& module) {
           "submit",
           [](Engine& engine, std::vector<Token> prompt, std::optional<size_t> max_tokens,
              const Sampling& sampling, std::vector<Token> end_tokens, const std::optional<Floats>& logits,
-             std::optional<Scoring> scoring, std::vector<size_t> shared_lengths) {
+             std::optional<Scoring> scoring, std::vector<size_t> shared_lengths,
+             std::optional<size_t> logprobs) {
             return engine.submit({std::move(prompt), max_tokens, sampling, std::move(end_tokens),
                                   logits ? std::span(logits->data(), logits->size()) : std::span<float>(),
-                                  std::move(scoring), std::move(shared_lengths)});
+                                  std::move(scoring), std::move(shared_lengths), logprobs});
           },
           "prompt"_a, "max_tokens"_a.none(), "sampling"_a, "end_tokens"_a, "logits"_a.noconvert().none(),
-          "scoring"_a.none(), "shared_lengths"_a,
+          "scoring"_a.none(), "shared_lengths"_a, "logprobs"_a = nb::none(),
           "The caller keeps `logits` alive until the request has ended or been cancelled.")
       .def("step", &step_interruptibly, "listener"_a)
       .def("take", &Engine::take, "id"_a)
@@ -230,6 +248,14 @@ void bind_engine(nb::module_& module) {
           },
           "tokens"_a, "file"_a, WithoutGil())
       .def("load_prefix", &Engine::load_prefix, "file"_a, "offset"_a, WithoutGil())
+      .def(
+          "allow",
+          [](Engine& engine, Engine::RequestId id, const nb::bytes& mask) {
+            engine.allow(id, {static_cast<const uint8_t*>(mask.data()), mask.size()});
+          },
+          "id"_a, "mask"_a)
+      .def("peek", &Engine::peek, "id"_a, "first"_a)
+      .def("give_up", &Engine::give_up, "bytes"_a)
       .def("make_room", &Engine::make_room, "bytes"_a)
       .def_prop_ro("plan", &Engine::plan, nb::rv_policy::copy)
       .def_prop_ro("stats", &Engine::stats)
@@ -261,7 +287,7 @@ void bind_machine(nb::module_& module) {
 NB_MODULE(_core, module) {
   // Objects that a daemon thread or a traceback still holds at exit are no leak.
   nb::set_leak_warnings(false);
-  noria::bind_error(module);
+  noria::bind_errors(module);
   noria::bind_plan(module);
   noria::bind_compress(module);
   noria::bind_scoring(module);

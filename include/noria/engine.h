@@ -74,6 +74,11 @@ class Engine {
   Answer take(RequestId id);
   void cancel(RequestId id) noexcept;
 
+  // For a grammar. Until the next call, the request picks only tokens whose bit is set, the lowest bit of
+  // each byte first, and has no drafts. `peek` gives its answer from some token on, whatever was taken.
+  void allow(RequestId id, std::span<const uint8_t> mask);
+  std::vector<Token> peek(RequestId id, size_t first) const;
+
   // Appends to a file the KV of the longest prefix of `tokens` that an ended request has left. Returns its
   // length. If that is 0, nothing is written.
   size_t save_prefix(std::span<const Token> tokens, const std::filesystem::path& file);
@@ -87,6 +92,9 @@ class Engine {
 
   // Frees this much of the budget for the calling program, until the next pass.
   void make_room(size_t bytes);
+
+  // The same for good: the plan changes as if Options::host_bytes had been this much more.
+  void give_up(size_t bytes);
 
   const Plan& plan() const;
   Stats stats() const;

@@ -10,4 +10,10 @@ class Error : public std::runtime_error {
   using std::runtime_error::runtime_error;
 };
 
+// The budget or the disk has no room for a request that is sound in itself.
+class Shortage : public Error {
+ public:
+  using Error::Error;
+};
+
 }  // namespace noria

@@ -2,6 +2,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <map>
 #include <optional>
 #include <span>
 #include <vector>
@@ -13,6 +14,10 @@ namespace noria {
 // Applied in this order. What is unset follows the model's generation_config.json.
 struct Sampling {
   std::optional<float> repetition_penalty;
+  size_t repetition_window = 0;  // It looks at this many of the last tokens; 0 is all.
+  float presence_penalty = 0;    // Taken from the logit of each token that is in the answer,
+  float frequency_penalty = 0;   // and this for each time that it is.
+  std::map<Token, float> logit_bias{};
   std::optional<float> temperature;  // 0 is greedy.
   std::optional<size_t> top_k;       // 0 is off.
   std::optional<float> top_p;
@@ -41,6 +46,10 @@ struct Request {
   // The lengths of prefixes that later prompts are likely to start with, such as a system prompt. Only a
   // model that forgets needs to be told: any other can reuse any prefix.
   std::vector<size_t> shared_lengths{};
+
+  // Asks for the log-probability of each token of the answer, and of this many likeliest ones. They are the
+  // model's own, before any penalty or temperature.
+  std::optional<size_t> logprobs{};
 };
 
 enum class Finish {
@@ -53,7 +62,8 @@ enum class Finish {
 struct Answer {
   std::vector<Token> tokens;
   Finish finish = Finish::not_yet;
-  std::optional<Scores> scores;  // If they were asked for, once the request has ended.
+  std::optional<Scores> scores;  // If they were asked for, once: with the first tokens, or at the end.
+  Scores logprobs{};             // Of `tokens`, if they were asked for.
 };
 
 }  // namespace noria

@@ -19,4 +19,9 @@ template <class... Parts>
   throw Error(concat(parts...));
 }
 
+template <class... Parts>
+[[noreturn]] void fail_for_room(const Parts&... parts) {
+  throw Shortage(concat(parts...));
+}
+
 }  // namespace noria

@@ -139,13 +139,24 @@ Both<Placement> Blueprint::place(size_t held, size_t rows, size_t on_card, size_
   return placement;
 }
 
+void Blueprint::give_up(size_t bytes) {
+  const Budget before = budget;
+  try {
+    budget.give_up(bytes);
+    plan = summarise();
+  } catch (const Error&) {
+    budget = before;
+    throw;
+  }
+}
+
 Plan Blueprint::summarise() const {
   const size_t context = needed_context(model, options);
   const size_t least = round_up(least_budget(budget, model, options), MiB);
   if (budget.bytes() < least) {
-    fail("a memory budget of ", format_size(budget.bytes()), " is too small for this model",
-         options.context > 0 ? concat(" with a context of ", model.context, " tokens") : "",
-         "; the least that will do is ", least / MiB, "M");
+    fail_for_room("a memory budget of ", format_size(budget.bytes()), " is too small for this model",
+                  options.context > 0 ? concat(" with a context of ", model.context, " tokens") : "",
+                  "; the least that will do is ", least / MiB, "M");
   }
   const size_t held = budget.request_bytes(1);
   const size_t workspace = Budget::row_step * budget.needs().row_bytes;

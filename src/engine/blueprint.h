@@ -25,6 +25,9 @@ struct Blueprint {
   Both<Placement> place(size_t held, size_t rows, size_t on_card = 0, size_t cap = SIZE_MAX,
                         size_t most_segments = SIZE_MAX) const;
 
+  // Leaves this much more to the host, or throws and changes nothing.
+  void give_up(size_t bytes);
+
   Options options;  // With memory and threads filled in.
   Config config;
   Family family;

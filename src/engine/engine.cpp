@@ -21,6 +21,12 @@ class Engine::Parts {
         runner(blueprint),
         scheduler(blueprint.budget, runner.pages(), options.pass_rows) {}
 
+  Job& job(RequestId id) {
+    const auto found = jobs.find(id);
+    if (found == jobs.end()) fail("request ", id, " has ended or was cancelled");
+    return found->second;
+  }
+
   Blueprint blueprint;
   Runner runner;
   Scheduler scheduler;
@@ -79,16 +85,20 @@ void Engine::step() {
 }
 
 Answer Engine::take(RequestId id) {
-  const auto found = parts_->jobs.find(id);
-  if (found == parts_->jobs.end()) fail("request ", id, " has ended or was cancelled");
-  Job& job = found->second;
+  Job& job = parts_->job(id);
   Answer answer{{job.tokens.begin() + static_cast<ptrdiff_t>(job.reported_tokens), job.tokens.end()},
                 job.finish,
-                std::nullopt};
-  if (job.done() && job.scorer) answer.scores = job.scorer->take();
+                std::nullopt,
+                std::exchange(job.logprobs, {})};
+  if (job.scorer && (job.done() || !answer.tokens.empty())) {
+    answer.scores = job.scorer->take();
+    job.scorer.reset();
+  }
   const std::string error = job.error;
   job.reported_tokens = job.tokens.size();
+  const bool lacked_room = job.lacked_room;
   if (job.done()) cancel(id);
+  if (lacked_room) fail_for_room(error);
   if (!error.empty()) fail(error);
   return answer;
 }
@@ -98,6 +108,21 @@ void Engine::cancel(RequestId id) noexcept {
   if (found == parts_->jobs.end()) return;
   parts_->scheduler.remove(found->second);
   parts_->jobs.erase(found);
+}
+
+void Engine::allow(RequestId id, std::span<const uint8_t> mask) {
+  const size_t vocabulary = plan().vocabulary;
+  if (mask.size() * 8 < vocabulary) fail("a mask needs a bit for each of the ", vocabulary, " tokens");
+  size_t first = 0;
+  while (first < vocabulary && (mask[first / 8] >> first % 8 & 1) == 0) ++first;
+  if (first == vocabulary) fail("no token is allowed");
+  parts_->job(id).allowed.assign(mask.begin(), mask.end());
+}
+
+std::vector<Token> Engine::peek(RequestId id, size_t first) const {
+  const Job& job = parts_->job(id);
+  const auto answer = std::span(job.tokens).subspan(job.prompt_tokens);
+  return {answer.begin() + static_cast<ptrdiff_t>(std::min(first, answer.size())), answer.end()};
 }
 
 size_t Engine::save_prefix(std::span<const Token> tokens, const std::filesystem::path& file) {
@@ -128,11 +153,16 @@ void Engine::on_progress(std::function<void(const Progress&)> listener) {
 void Engine::make_room(size_t bytes) {
   const Budget& budget = parts_->blueprint.budget;
   if (bytes > budget.request_room()) {
-    fail("this memory budget has no room for ", format_size(bytes), " of working memory; it needs at least ",
-         divide_up(budget.least_for(0) + bytes, MiB), "M");
+    fail_for_room("this memory budget has no room for ", format_size(bytes),
+                  " of working memory; it needs at least ", divide_up(budget.least_for(0) + bytes, MiB), "M");
   }
   parts_->runner.make_room(parts_->scheduler.shrink_to(budget.request_room() - bytes) + bytes);
   parts_->room_is_lent = true;
+}
+
+void Engine::give_up(size_t bytes) {
+  parts_->blueprint.give_up(bytes);
+  make_room(0);
 }
 
 const Plan& Engine::plan() const { return parts_->blueprint.plan; }

@@ -68,6 +68,10 @@ Sampler GenerationConfig::sampler(const Sampling& wanted) const {
   const bool samples = samples_ || wanted.top_k || wanted.top_p || wanted.min_p;
   const Sampler sampler{
       .repetition_penalty = wanted.repetition_penalty.value_or(sampler_.repetition_penalty),
+      .repetition_window = wanted.repetition_window,
+      .presence_penalty = wanted.presence_penalty,
+      .frequency_penalty = wanted.frequency_penalty,
+      .logit_bias = wanted.logit_bias,
       .temperature = wanted.temperature.value_or(samples ? sampler_.temperature : 0),
       .top_k = wanted.top_k.value_or(sampler_.top_k),
       .top_p = wanted.top_p.value_or(sampler_.top_p),

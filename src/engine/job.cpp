@@ -10,6 +10,11 @@ namespace {
 
 constexpr size_t most_marks = 8;
 
+void check_token(Token token, size_t vocabulary) {
+  if (token < 0 || static_cast<size_t>(token) >= vocabulary)
+    fail("token id ", token, " is outside the vocabulary of ", vocabulary);
+}
+
 void check_prompt(std::span<const Token> prompt, size_t answer_room, const Blueprint& blueprint) {
   const Plan& plan = blueprint.plan;
   if (prompt.empty()) fail("the prompt has no tokens");
@@ -19,14 +24,11 @@ void check_prompt(std::span<const Token> prompt, size_t answer_room, const Bluep
          answer_room > 0 ? " with an answer" : "");
   }
   if (needed > plan.context) {
-    fail("the prompt has ", prompt.size(), " tokens, but this memory budget has room for a context of ",
-         plan.context, "; it needs at least ", divide_up(blueprint.budget.least_for(needed), MiB), "M");
+    fail_for_room("the prompt has ", prompt.size(),
+                  " tokens, but this memory budget has room for a context of ", plan.context,
+                  "; it needs at least ", divide_up(blueprint.budget.least_for(needed), MiB), "M");
   }
-  for (const Token token : prompt) {
-    if (token < 0 || static_cast<size_t>(token) >= plan.vocabulary) {
-      fail("token id ", token, " is outside the vocabulary of ", plan.vocabulary);
-    }
-  }
+  for (const Token token : prompt) check_token(token, plan.vocabulary);
 }
 
 bool all_finite(std::span<const float> values) {
@@ -45,7 +47,12 @@ Job::Job(Request request, const Blueprint& blueprint, PagePool& pages)
       cache(pages),
       prompt_logits(request.prompt_logits),
       sampler_(blueprint.generation.sampler(request.sampling)),
-      end_tokens_(request.end_tokens.value_or(blueprint.generation.end_tokens())) {
+      end_tokens_(request.end_tokens.value_or(blueprint.generation.end_tokens())),
+      top_logprobs_(request.logprobs) {
+  sampler_.prompt_tokens = prompt_tokens;
+  for (const auto& [token, bias] : sampler_.logit_bias) check_token(token, blueprint.plan.vocabulary);
+  if (top_logprobs_ > blueprint.plan.vocabulary)
+    fail("logprobs must be at most the size of the vocabulary, ", blueprint.plan.vocabulary);
   check_prompt(tokens, request.max_tokens == 0U ? 0 : 1, blueprint);
   if (!prompt_logits.empty() && prompt_logits.size() != prompt_tokens * blueprint.plan.vocabulary) {
     fail("prompt_logits must hold one float for each token of the prompt and of the vocabulary");
@@ -63,8 +70,8 @@ Job::Job(Request request, const Blueprint& blueprint, PagePool& pages)
         minus_or_zero(scorer->bytes(), most_tokens == prompt_tokens ? budget.needs().request_bytes : 0);
     const size_t least = budget.least_for(most_tokens) + score_bytes;
     if (least > budget.bytes()) {
-      fail("this memory budget has no room for the scores of ", scorer->count(),
-           " tokens; it needs at least ", divide_up(least, MiB), "M");
+      fail_for_room("this memory budget has no room for the scores of ", scorer->count(),
+                    " tokens; it needs at least ", divide_up(least, MiB), "M");
     }
   }
   for (const size_t length : request.shared_lengths) mark(length);
@@ -93,6 +100,25 @@ std::vector<size_t> Job::marks_within(size_t rows) const {
           std::upper_bound(marks.begin(), marks.end(), cache.length() + rows)};
 }
 
+Token Job::sample(std::span<float> row) const {
+  for (size_t token = 0; token < row.size() && !allowed.empty(); ++token)
+    row[token] = (allowed[token / 8] >> token % 8 & 1) != 0 ? row[token] : -INFINITY;
+  return sampler_.pick(row, tokens);
+}
+
+Token Job::sample_and_score(std::span<const float> row) {
+  std::vector<float> copy(row.begin(), row.end());
+  const Token token = sample(copy);
+  Scorer one({.top = top_logprobs_.value_or(0), .record = {}, .reference = {}}, 2, row.size());
+  Scorer::Row(one, 0, token).add(0, row);
+  const Scores own = one.take();
+  logprobs.logprobs.push_back(own.logprobs.front());
+  logprobs.is_top.push_back(own.is_top.front());
+  logprobs.top.insert(logprobs.top.end(), own.top.begin(), own.top.end());
+  logprobs.total += own.total;
+  return token;
+}
+
 // Returns whether the job goes on.
 bool Job::pick(std::span<float> row) {
   if (!all_finite(row) || !all_finite(std::exchange(prompt_logits, {})) || (scorer && !scorer->is_finite())) {
@@ -102,7 +128,7 @@ bool Job::pick(std::span<float> row) {
     return false;
   }
   if (tokens.size() < most_tokens) {
-    tokens.push_back(sampler_.pick(row, tokens));
+    tokens.push_back(top_logprobs_ ? sample_and_score(row) : sample(row));
     if (is_end(tokens.back())) finish = Finish::end_token;
   }
   if (!done() && tokens.size() == most_tokens) finish = limit_;
@@ -133,7 +159,7 @@ void Job::release_memory() {
   restores = false;
   replayed_ = 0;
   logits = std::vector<float>();
-  if (scorer && !done()) scorer->release();
+  if (scorer && !done() && tokens.size() == prompt_tokens) scorer->release();
 }
 
 }  // namespace noria

@@ -58,7 +58,10 @@ struct Job {
   size_t reported_tokens;
   Finish finish = Finish::not_yet;
   std::string error;
+  bool lacked_room = false;  // That is the cause of its error.
   std::vector<size_t> marks;
+  std::vector<uint8_t> allowed;  // A bit for each token. Empty allows all.
+  Scores logprobs;               // Of the tokens that are not yet reported.
 
   // Drafts and shared prefixes leave values in slots past its end. If those are not finite, it does without.
   bool takes_shortcuts = true;
@@ -73,9 +76,12 @@ struct Job {
 
  private:
   bool pick(std::span<float> row);
+  Token sample(std::span<float> row) const;
+  Token sample_and_score(std::span<const float> row);
 
   Sampler sampler_;
   std::vector<Token> end_tokens_;
+  std::optional<size_t> top_logprobs_;
   Finish limit_ = Finish::max_tokens;
   size_t replayed_ = 0;  // Right drafts that a recurrent state has yet to take.
   bool starts_again_ = false;

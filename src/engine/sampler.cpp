@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 #include <numeric>
+#include <utility>
 #include <vector>
 
 #include "base/fail.h"
@@ -36,14 +37,13 @@ double uniform_noise(uint64_t key, Token token) {
   return (static_cast<double>(mix(key + static_cast<uint64_t>(token)) >> 12) + 0.5) * 0x1p-52;
 }
 
-float penalised(float logit, float penalty) { return logit < 0 ? logit * penalty : logit / penalty; }
-
-void penalise(std::span<float> logits, std::span<const Token> history, float penalty) {
-  std::vector<bool> seen(logits.size());
-  for (const Token token : history) {
-    if (seen[token]) continue;
-    seen[token] = true;
-    logits[token] = penalised(logits[token], penalty);
+// Calls visit(token, how often it is there) once for each different token.
+template <class Visit>
+void for_each_count(std::span<const Token> tokens, const Visit& visit) {
+  std::vector<uint32_t> counts(tokens.empty() ? 0 : *std::max_element(tokens.begin(), tokens.end()) + 1);
+  for (const Token token : tokens) ++counts[token];
+  for (const Token token : tokens) {
+    if (counts[token] > 0) visit(token, std::exchange(counts[token], 0));
   }
 }
 
@@ -110,7 +110,7 @@ Token race(std::span<const Candidate> candidates, uint64_t key) {
 
 }  // namespace
 
-size_t Sampler::scratch_bytes(size_t vocabulary) { return vocabulary * (sizeof(Candidate) + 1); }
+size_t Sampler::scratch_bytes(size_t vocabulary) { return vocabulary * (sizeof(Candidate) + sizeof(float)); }
 
 void Sampler::check() const {
   if (!(temperature >= 0 && std::isfinite(temperature)))
@@ -120,10 +120,40 @@ void Sampler::check() const {
   if (!(repetition_penalty >= 0.01F && repetition_penalty <= 100)) {
     fail("repetition_penalty must be from 0.01 to 100, not ", repetition_penalty);
   }
+  for (const auto& [name, value] :
+       {std::pair("presence", presence_penalty), {"frequency", frequency_penalty}}) {
+    if (!(std::abs(value) <= 2)) fail(name, "_penalty must be from -2 to 2, not ", value);
+  }
+  for (const auto& [token, bias] : logit_bias) {
+    if (!(std::abs(bias) <= 100))
+      fail("the logit_bias of token ", token, " must be from -100 to 100, not ", bias);
+  }
+}
+
+// `find` gives the address of a token's logit, or null.
+template <class Find>
+void Sampler::penalise(std::span<const Token> history, const Find& find) const {
+  if (repetition_penalty != 1) {
+    const auto recent =
+        repetition_window > 0 ? history.last(std::min(repetition_window, history.size())) : history;
+    for_each_count(recent, [&](Token token, size_t /*count*/) {
+      if (float* logit = find(token))
+        *logit = *logit < 0 ? *logit * repetition_penalty : *logit / repetition_penalty;
+    });
+  }
+  if (presence_penalty != 0 || frequency_penalty != 0) {
+    for_each_count(history.subspan(prompt_tokens), [&](Token token, size_t count) {
+      if (float* logit = find(token))
+        *logit -= presence_penalty + frequency_penalty * static_cast<float>(count);
+    });
+  }
+  for (const auto& [token, bias] : logit_bias) {
+    if (float* logit = find(token)) *logit += bias;
+  }
 }
 
 Token Sampler::pick(std::span<float> logits, std::span<const Token> history) const {
-  if (repetition_penalty != 1) penalise(logits, history, repetition_penalty);
+  penalise(history, [&](Token token) { return &logits[token]; });
   const size_t best = first_largest(logits);
   const float largest = logits[best];
   if (temperature == 0) return static_cast<Token>(best);
@@ -147,10 +177,11 @@ void Sampler::score(std::span<Alternative> likeliest, std::span<const Token> his
     std::sort(likeliest.begin(), likeliest.end(),
               [](Alternative a, Alternative b) { return a.logprob > b.logprob; });
   };
-  for (auto& [token, logit] : likeliest) {
-    if (repetition_penalty != 1 && std::find(history.begin(), history.end(), token) != history.end())
-      logit = penalised(logit, repetition_penalty);
-  }
+  penalise(history, [&](Token token) {
+    const auto found =
+        std::find_if(likeliest.begin(), likeliest.end(), [&](Alternative one) { return one.token == token; });
+    return found != likeliest.end() ? &found->logprob : nullptr;
+  });
   sort();
   if (temperature == 0 || likeliest.empty()) return;
 

@@ -219,6 +219,7 @@ bool Scheduler::spill(size_t excess, bool even_if_short) {
       pages_.flush();
     } catch (const Error& error) {
       job->error = error.what();
+      job->lacked_room = true;
       remove(*job);
     }
     return true;

@@ -37,7 +37,10 @@ size_t longest(const Fits& fits) {
 }  // namespace
 
 Budget::Budget(size_t bytes, Needs needs, const Both<Tiling>& tilings)
-    : bytes_(bytes), needs_(std::move(needs)), tiles_{measure(tilings.dense), measure(tilings.experts)} {}
+    : bytes_(bytes),
+      needs_(std::move(needs)),
+      tiles_{measure(tilings.dense), measure(tilings.experts)},
+      window_bytes_(choose_window()) {}
 
 Budget::Tiles Budget::measure(const Tiling& tiling) {
   return {tiling.total_room(), std::min(least_ring_tiles * tiling.largest_room(), tiling.total_room())};
@@ -76,7 +79,7 @@ size_t Budget::page_room() const {
   return std::max(request_room() - for_rows, std::min(request_room(), request_bytes(least_context)));
 }
 
-size_t Budget::window_bytes() const {
+size_t Budget::choose_window() const {
   const size_t wanted = std::min(request_room() / (8 * PageStream::windows), Tiling::cpu_tile_bytes);
   return std::max(round_down(wanted, largest_page()), largest_page());
 }

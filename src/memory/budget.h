@@ -36,6 +36,7 @@ class Budget {
   static size_t default_for(size_t available);
 
   size_t bytes() const { return bytes_; }
+  void give_up(size_t bytes) { needs_.fixed_bytes += bytes; }
   const Needs& needs() const { return needs_; }
 
   // What a request holds once its sequence has this many tokens, of which the last `new_tokens` are still
@@ -55,7 +56,7 @@ class Budget {
   size_t tokens_in_memory() const;
 
   // How much KV is written or read at a time, and the most rows that one such sequence may add in a pass.
-  size_t window_bytes() const;
+  size_t window_bytes() const { return window_bytes_; }
   size_t spilling_rows() const;
 
   // What may hold the KV of requests that have ended.
@@ -84,12 +85,14 @@ class Budget {
   size_t least_rings() const { return tiles_.dense.least_ring + tiles_.experts.least_ring; }
   size_t floor() const;
   size_t largest_page() const;
+  size_t choose_window() const;
   size_t wanted_ring(Tiles tiles) const;
   Placement place(size_t room, Tiles tiles, size_t device_room) const;
 
   size_t bytes_;
   Needs needs_;
   Both<Tiles> tiles_;
+  size_t window_bytes_;  // The file's layout depends on it, so it never changes.
 };
 
 }  // namespace noria
