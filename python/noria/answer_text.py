@@ -80,7 +80,9 @@ class StopFilter:
     """Passes text on up to the first stop string, holding back whatever may be the start of one."""
 
     def __init__(self, stops: str | Sequence[str] | None) -> None:
-        self.stops = [stops] if isinstance(stops, str) else list(stops or [])
+        self.stops = (
+            list(stops) if isinstance(stops, list | tuple | set) else [] if stops is None else [stops]
+        )
         if not all(isinstance(stop, str) and stop for stop in self.stops):
             raise NoriaError("each stop string must be text, and not empty")
         self.held = ""

@@ -62,7 +62,6 @@ class ChatTemplate:
         )
         environment.filters["tojson"] = _to_json
         environment.globals["raise_exception"] = _raise_exception
-        environment.globals["strftime_now"] = lambda pattern: datetime.now().strftime(pattern)
         environment.globals.update(special_tokens)
         self._environment = environment
         self._source = source
@@ -96,13 +95,26 @@ class ChatTemplate:
             raise NoriaError("thinking cannot be turned off: this model's chat template has no switch for it")
         return switch
 
-    def render(self, messages: Sequence[Mapping[str, Any]], think: bool | None) -> str:
+    @property
+    def source(self) -> str:
+        return self._source
+
+    def render(
+        self,
+        messages: Sequence[Mapping[str, Any]],
+        think: bool | None,
+        tools: Any = None,
+        today: datetime | None = None,
+    ) -> str:
         """Returns the conversation, ready for the assistant's next turn."""
+        if tools and "tools" not in self._source:
+            raise NoriaError("this model's chat template has no place for tools")
         switch = {} if think is None else self._thinking_switch(think)
         try:
             # A round trip leaves only plain data, so a template can call no method of the caller's objects.
             plain = json.loads(json.dumps([{k: v for k, v in m.items() if v is not None} for m in messages]))
-        except (AttributeError, TypeError, ValueError):
+            tools = json.loads(json.dumps(tools or None))
+        except (AttributeError, TypeError, ValueError, RecursionError):
             raise NoriaError(
                 "each message must be a dictionary of plain data, with a role and content"
             ) from None
@@ -111,7 +123,12 @@ class ChatTemplate:
         try:
             self._template = self._template or self._environment.from_string(self._source)
             return self._template.render(
-                messages=plain, add_generation_prompt=True, tools=None, documents=None, **switch
+                messages=plain,
+                add_generation_prompt=True,
+                tools=tools,
+                documents=None,
+                strftime_now=lambda pattern: (today or datetime.now()).strftime(pattern),
+                **switch,
             )
         except Exception as error:  # A template is a program, and can raise anything.
-            raise NoriaError(f"the chat template in {self._origin} failed: {error}") from None
+            raise NoriaError(f"the chat template in {self._origin.name} failed: {error}") from None

@@ -3,12 +3,23 @@
 import weakref
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from noria import _core
 from noria._core import NoriaError
 from noria.answer_text import Detokenizer, StopFilter
 from noria.driver import Driver, Submission
+
+
+class TokenLogprob(NamedTuple):
+    token_id: int
+    logprob: float
+    top: list[tuple[int, float]]
+    """The likeliest tokens at its place, likeliest first."""
+
+
+def _logprobs_of(tokens: Sequence[int], scores: _core.Scores) -> list[TokenLogprob]:
+    return list(map(TokenLogprob, tokens, scores.logprobs, scores.top))
 
 
 @dataclass(frozen=True)
@@ -21,13 +32,22 @@ class Completion:
     finish_reason: Literal["stop", "length"]
     cut_by: Literal["max_tokens", "context"] | None
     """Which limit cut the answer short, if one did."""
+    logprobs: list[TokenLogprob] | None = None
+    """For each of `token_ids`, if they were asked for."""
+    prompt_logprobs: list[TokenLogprob] | None = None
+    """For each token of the prompt but the first, if they were asked for."""
 
 
 class Stream:
     """Yields an answer's text in pieces. `completion` is set once it has ended."""
 
     def __init__(
-        self, driver: Driver, submission: Submission, detokenizer: Detokenizer | None, stops: StopFilter
+        self,
+        driver: Driver,
+        submission: Submission,
+        detokenizer: Detokenizer | None,
+        stops: StopFilter,
+        reports_prompt: bool = False,
     ) -> None:
         self.completion: Completion | None = None
         self.error: NoriaError | None = None
@@ -38,7 +58,11 @@ class Stream:
         self._detokenizer = detokenizer
         self._stops = stops
         self.prompt_tokens = len(submission.prompt)
-        self._token_ids: list[int] = []
+        self.is_guided = submission.guide is not None
+        self.token_ids: list[int] = []
+        self.logprobs: list[TokenLogprob] | None = None if submission.logprobs is None else []
+        self._scored_prompt = submission.prompt[1:] if reports_prompt else None
+        self.prompt_logprobs: list[TokenLogprob] | None = None
         self._pieces: list[str] = []
         self._yielded = 0
         self._request = driver.submit(submission)
@@ -48,6 +72,15 @@ class Stream:
         """Stops making the answer, and frees its memory."""
         self._abandon()
 
+    @property
+    def is_open(self) -> bool:
+        return self._abandon.alive
+
+    def take_text(self) -> str:
+        """The pieces that have come and are not yet yielded. It runs no pass."""
+        pieces, self._yielded = self._pieces[self._yielded :], len(self._pieces)
+        return "".join(pieces)
+
     def __iter__(self) -> Iterator[str]:
         return self
 
@@ -55,7 +88,7 @@ class Stream:
         while self._yielded == len(self._pieces):
             if self.error:
                 raise self.error
-            if not self._abandon.alive:
+            if not self.is_open:
                 raise StopIteration
             Stream.advance([self])
         self._yielded += 1
@@ -81,9 +114,13 @@ class Stream:
         if self.listener:
             self.listener(answer)
         tokens = answer.tokens
+        if answer.scores is not None and self._scored_prompt is not None:
+            self.prompt_logprobs = _logprobs_of(self._scored_prompt, answer.scores)
+        if self.logprobs is not None:
+            self.logprobs += _logprobs_of(tokens, answer.logprobs)
         ended = answer.finish == _core.Finish.end_token
         for index, token in enumerate(tokens, start=1):
-            self._token_ids.append(token)
+            self.token_ids.append(token)
             if self._detokenizer:
                 is_end = ended and index == len(tokens)
                 self._emit(
@@ -103,11 +140,15 @@ class Stream:
 
     def _finish(self, cut_by: Literal["max_tokens", "context"] | None) -> None:
         self._emit(self._stops.held)
+        if self.logprobs:
+            del self.logprobs[len(self.token_ids) :]
         self.completion = Completion(
             "".join(self._pieces),
-            self._token_ids,
+            self.token_ids,
             self.prompt_tokens,
             "length" if cut_by else "stop",
             cut_by,
+            self.logprobs,
+            self.prompt_logprobs,
         )
         self.close()

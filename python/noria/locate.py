@@ -5,6 +5,7 @@ import re
 from pathlib import Path
 
 from noria._core import NoriaError, find_gguf
+from noria.printable import printable
 from noria.settings import EngineSettings
 
 HUB_ID = re.compile(r"(\w[\w.-]*/)?\w[\w.-]*(:\w[\w./+-]*)?", re.ASCII)
@@ -39,3 +40,9 @@ def locate(
         return hub_model.fetch_all(settings, ask, for_text) if weights else hub_model.fetch_config()
     except NoCheckpointError as error:
         raise NoriaError(HubGguf(repo, "", token).advice() or str(error)) from None
+
+
+def public_name(model: str) -> str:
+    """A hub id, or the last part of a path."""
+    path = os.path.expanduser(model)  # noqa: PTH111
+    return printable(Path(os.path.abspath(path)).name if os.path.exists(path) else model)  # noqa: PTH100, PTH110

@@ -13,19 +13,24 @@ from noria._core import NoriaError, format_size
 from noria.sizes import MiB
 
 LONGEST_LINE = 4 * MiB
+DEEPEST = 100
 JSON_SUFFIXES = (".jsonl", ".ndjson", ".json")
 OTHER_SUFFIXES = (".csv", ".tsv", ".xlsx", ".xls", ".ods", ".docx", ".rtf", ".pdf", ".parquet")
 FORMATS = 'text with a prompt on each line, or JSON Lines of {"prompt": ...} or {"messages": [...]}'
+NOT_TEXT = "it is not valid UTF-8; save the file as UTF-8, or in a batch job name its --encoding"
+TOO_DEEP = "its JSON is nested too deeply, or has too long a number"
+ONE_OBJECT = 'it must be one object, with either "prompt" or "messages"'
 
 # UTF-32's marks come first, since one of them starts with UTF-16's.
 MARKS = {
+    codecs.BOM_UTF8: "utf-8",
     codecs.BOM_UTF32_LE: "utf-32",
     codecs.BOM_UTF32_BE: "utf-32",
     codecs.BOM_UTF16_LE: "utf-16",
     codecs.BOM_UTF16_BE: "utf-16",
 }
 SURROGATE = re.compile("[\ud800-\udfff]")
-JSON_ROW = re.compile(r"""[\[{].*["'](prompt|messages)["']\s*:""", re.IGNORECASE)
+JSON_ROW = re.compile(r"""[\[{].*["'](prompt|messages|custom_id)["']\s*:""", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -40,33 +45,54 @@ class Row:
 class BadRow:
     line: int
     cause: str
+    fields: dict[str, Any] = field(default_factory=dict)
+    """As far as they could be read."""
 
 
 def read_rows(path: Path) -> Iterator[Row | BadRow]:
     """Skips blank lines. A fault in one line gives a BadRow, and one in the whole file raises NoriaError."""
+    for number, record in read_records(path):
+        if isinstance(record, str):
+            yield Row(number, record)
+        else:
+            yield record if isinstance(record, BadRow) else row_of(number, record)
+
+
+def read_records(
+    path: Path, encoding: str | None = None
+) -> Iterator[tuple[int, str | dict[str, Any] | BadRow]]:
+    """Each line's number, and its text or its object."""
     suffix = path.suffix.lower()
     if suffix in OTHER_SUFFIXES:
         raise NoriaError(f"{path} is a {suffix} file; give {FORMATS}")
     is_json = True if suffix in JSON_SUFFIXES else None
-    for number, line in _lines(path):
+    for number, line in enumerate(map(str.strip, read_lines(path, encoding)), start=1):
+        if not line:
+            continue
         looks_like_json = JSON_ROW.match(line) is not None
         if is_json is None:
             is_json = looks_like_json or line in ("{", "[")
         if SURROGATE.search(line):
-            yield BadRow(number, "it is not valid UTF-8; save the file as UTF-8")
+            yield number, BadRow(number, NOT_TEXT)
         elif is_json:
-            yield _json_row(number, line)
+            yield number, _json_object(number, line)
         elif looks_like_json:
-            yield BadRow(number, "it is JSON, but the file starts with plain text; use one or the other")
+            yield (
+                number,
+                BadRow(number, "it is JSON, but the file starts with plain text; use one or the other"),
+            )
         else:
-            yield Row(number, line)
+            yield number, line
 
 
-def _lines(path: Path) -> Iterator[tuple[int, str]]:
+def read_lines(path: Path, encoding: str | None = None) -> Iterator[str]:
+    """A byte order mark overrules the encoding. Bytes that are not text become surrogates."""
     try:
         with path.open("rb") as file:
             start = file.peek(4)
-            encoding = next((name for mark, name in MARKS.items() if start.startswith(mark)), "utf-8")
+            encoding = next(
+                (name for mark, name in MARKS.items() if start.startswith(mark)), encoding or "utf-8"
+            )
             text = io.TextIOWrapper(file, encoding, errors="surrogateescape")
             for number, line in enumerate(iter(lambda: text.readline(LONGEST_LINE + 1), ""), start=1):
                 if "\0" in line:
@@ -76,19 +102,18 @@ def _lines(path: Path) -> Iterator[tuple[int, str]]:
                     )
                 if len(line) > LONGEST_LINE:
                     raise NoriaError(f"{path}, line {number}: it is longer than {format_size(LONGEST_LINE)}")
-                # Files that were joined have marks in the middle too.
-                if line := line.lstrip("\ufeff").strip():
-                    yield number, line
+                yield line.lstrip("\ufeff")  # Files that were joined have marks in the middle too.
     except UnicodeError as error:
         raise NoriaError(f"{path} is cut short or damaged: {error}") from None
     except OSError as error:
         raise NoriaError(f"cannot read {path}: {error.strerror}") from None
 
 
-def _json_row(number: int, line: str) -> Row | BadRow:
+def _json_object(number: int, line: str) -> dict[str, Any] | BadRow:
     try:
         fields = json.loads(line)
-        json.dumps(fields, ensure_ascii=False).encode()
+        if "\\u" in line:
+            json.dumps(fields, ensure_ascii=False).encode()
     except json.JSONDecodeError as error:
         hint = (
             "; each line must be one whole object"
@@ -99,16 +124,30 @@ def _json_row(number: int, line: str) -> Row | BadRow:
     except UnicodeError:
         return BadRow(number, "it has a \\u escape that is only half of a character")
     except (ValueError, RecursionError):
-        return BadRow(number, "its JSON is nested too deeply, or has too long a number")
-    keys = [key for key in ("prompt", "messages") if isinstance(fields, dict) and fields.get(key) is not None]
+        return BadRow(number, TOO_DEEP)
+    if line.count("{") + line.count("[") > DEEPEST and _depth(fields) > DEEPEST:
+        return BadRow(number, TOO_DEEP)
+    return fields if isinstance(fields, dict) else BadRow(number, ONE_OBJECT)
+
+
+def _depth(value: Any) -> int:
+    depth, level = 0, [value]
+    while level := [item for item in level if isinstance(item, dict | list)]:
+        depth += 1
+        level = [member for item in level for member in (item.values() if isinstance(item, dict) else item)]
+    return depth
+
+
+def row_of(number: int, fields: dict[str, Any]) -> Row | BadRow:
+    keys = [key for key in ("prompt", "messages") if fields.get(key) is not None]
     if len(keys) != 1:
-        return BadRow(number, 'it must be one object, with either "prompt" or "messages"')
-    prompt = fields.pop(keys[0])
+        return BadRow(number, ONE_OBJECT)
+    prompt = fields[keys[0]]
     if keys == ["prompt"] and not (isinstance(prompt, str) and prompt.strip()):
         return BadRow(number, '"prompt" must be text, and not empty')
     if keys == ["messages"] and not (isinstance(prompt, list) and prompt and all(map(_is_message, prompt))):
         return BadRow(number, '"messages" must be a list of objects, each with a "role" and a "content"')
-    return Row(number, prompt, fields)
+    return Row(number, prompt, {name: value for name, value in fields.items() if name != keys[0]})
 
 
 def _is_message(value: Any) -> bool:

@@ -14,6 +14,7 @@ from noria._core import NoriaError
 from noria.answer_text import StopFilter
 from noria.completion import Stream
 from noria.driver import Submission
+from noria.prompter import common_length, is_chat, token_ids_of
 from noria.settings import whole_number
 
 if TYPE_CHECKING:
@@ -89,12 +90,8 @@ def _is_pair(item: Any) -> bool:
     return isinstance(item, tuple) and not all(map(_is_token, item))
 
 
-def _is_chat(item: Any) -> bool:
-    return isinstance(item, list | tuple) and len(item) > 0 and isinstance(item[0], Mapping)
-
-
 def _plain(llm: LLM, text: Any) -> list[int]:
-    return llm._encode_text(text, add_start=True) if isinstance(text, str) else llm._token_ids(text)
+    return llm._prompter.encode_text(text, add_start=True) if isinstance(text, str) else token_ids_of(text)
 
 
 def _inputs(texts: Any) -> tuple[list[Any], bool]:
@@ -102,7 +99,7 @@ def _inputs(texts: Any) -> tuple[list[Any], bool]:
     if _is_token(texts) or isinstance(texts, str | bytes | Mapping) or _is_pair(texts):
         return [texts], False
     items = list(texts.tolist() if hasattr(texts, "tolist") else texts)
-    if _is_chat(items):
+    if is_chat(items):
         raise NoriaError("to score a turn of a chat, give a tuple: (the messages before it, its text)")
     return ([items], False) if items and _is_token(items[0]) else (items, True)
 
@@ -113,16 +110,19 @@ def _encode(llm: LLM, item: Any) -> tuple[list[int], int]:
         return _plain(llm, item), 1
     if len(item) != 2:
         raise NoriaError(f"a tuple is (prompt, continuation), but this has {len(item)} items; use a list")
-    prompt, continuation = item
-    before = llm.tokenize(prompt) if _is_chat(prompt) else _plain(llm, prompt)
+    return continued(llm, *item)
+
+
+def continued(llm: LLM, prompt: Any, continuation: Any) -> tuple[list[int], int]:
+    """Returns the token ids of both, and the position of the first that has any of the continuation."""
+    before = llm.tokenize(prompt) if is_chat(prompt) else _plain(llm, prompt)
     if not before:
         raise NoriaError("the prompt has no tokens, so nothing predicts the first one of the continuation")
     if not isinstance(continuation, str):
-        return before + llm._token_ids(continuation), len(before)
+        return before + token_ids_of(continuation), len(before)
     if isinstance(prompt, str):
         # Apart, the two may be cut into tokens that the model never sees together.
         whole = _plain(llm, prompt + continuation)
-        differing = (i for i, (a, b) in enumerate(zip(before, whole, strict=False)) if a != b)
-        if shared := next(differing, min(len(before), len(whole))):
+        if shared := common_length(before, whole):
             return whole, shared
-    return before + llm._encode_text(continuation, add_start=False), len(before)
+    return before + llm._prompter.encode_text(continuation, add_start=False), len(before)

@@ -2,8 +2,9 @@
 
 import operator
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from datetime import datetime
 from pathlib import Path
 from typing import Any, TypedDict, cast
 
@@ -27,12 +28,21 @@ class GenerationOptions(TypedDict, total=False):
     top_p: float | None
     min_p: float | None
     repetition_penalty: float | None
+    repetition_window: int | None
+    presence_penalty: float | None
+    frequency_penalty: float | None
+    logit_bias: Mapping[int, float] | None
     seed: int | None
     stop: str | Sequence[str] | None
     end_tokens: Sequence[int] | None
     system: str | None
     think: bool | None
     raw: bool | None
+    json_schema: dict[str, Any] | None
+    tools: Sequence[Mapping[str, Any]] | None
+    today: datetime | None
+    logprobs: int | None
+    prompt_logprobs: int | None
 
 
 def whole_number(name: str, value: Any, least: int = 0, bits: int = 31) -> int:
@@ -46,22 +56,34 @@ def merge_options(defaults: GenerationOptions, given: GenerationOptions) -> Gene
         if name not in GenerationOptions.__optional_keys__:
             known = ", ".join(GenerationOptions.__annotations__)
             raise TypeError(f"Noria has no option {name!r}; it has {known}")
-    merged: Any = {**defaults, **{name: value for name, value in given.items() if value is not None}}
+    merged: Any = {name: value for name, value in (*defaults.items(), *given.items()) if value is not None}
     for name in ("think", "raw"):
         if not isinstance(merged.get(name, False), bool):
             raise NoriaError(f"{name} must be True or False, not {merged[name]!r}")
+    if not isinstance(merged.get("system", ""), str):
+        raise NoriaError(f"system must be text, not {merged['system']!r:.80}")
     return cast(GenerationOptions, merged)
+
+
+def _number(name: str, value: Any) -> float:
+    if not hasattr(value, "__float__") or abs(value) > 1e38:
+        raise NoriaError(f"{name} must be a number, not {value!r:.80}")
+    return float(value)
 
 
 def sampling_of(options: GenerationOptions) -> _core.Sampling:
     sampling = _core.Sampling()
     for name, value in options.items():
-        if name in ("top_k", "seed"):
+        if name in ("top_k", "seed", "repetition_window"):
             setattr(sampling, name, whole_number(name, value, bits=64))
-        elif name in ("temperature", "top_p", "min_p", "repetition_penalty"):
-            if not hasattr(value, "__float__"):
-                raise NoriaError(f"{name} must be a number, not {value!r}")
-            setattr(sampling, name, float(value))
+        elif name in ("temperature", "top_p", "min_p") or name.endswith("_penalty"):
+            setattr(sampling, name, _number(name, value))
+        elif name == "logit_bias":
+            if not isinstance(value, Mapping):
+                raise NoriaError("logit_bias must be a dictionary from token ids to numbers")
+            sampling.logit_bias = {
+                whole_number("a token id", token): _number(name, bias) for token, bias in value.items()
+            }
     return sampling
 
 

@@ -1,6 +1,8 @@
 import os
 import shutil
+import subprocess
 import uuid
+from pathlib import Path
 
 import pytest
 import torch
@@ -81,3 +83,11 @@ def smollm():
 @pytest.fixture(scope="session")
 def gpt2():
     return from_hub("openai-community/gpt2")
+
+
+@pytest.fixture(scope="session")
+def with_fault(tmp_path_factory):
+    library = tmp_path_factory.mktemp("shim") / "failing_reads.so"
+    source = Path(__file__).with_name("failing_reads.cpp")
+    subprocess.run(["c++", "-std=c++20", "-shared", "-fPIC", source, "-o", library, "-ldl"], check=True)
+    return lambda fault: {"LD_PRELOAD": str(library), "NORIA_TEST_FAULT": fault}

@@ -1,5 +1,5 @@
 // Preloaded by tests. NORIA_TEST_FAULT picks what happens to reads of more than 64 KiB:
-// "error" fails each one after the 100th, "slow" delays them, and "no-direct" refuses direct ones.
+// "error" fails each one after the 100th, "slow" and "crawl" delay them, and "no-direct" refuses direct ones.
 
 #include <dlfcn.h>
 #include <fcntl.h>
@@ -17,6 +17,7 @@ extern "C" ssize_t pread(int descriptor, void* buffer, size_t bytes, off_t offse
   static std::atomic<int> reads = 0;
   const std::string_view fault = chosen != nullptr && bytes > 65536 ? chosen : "";
   if (fault == "slow") usleep(300'000);
+  if (fault == "crawl") sleep(3);
   if (fault == "error" && ++reads > 100) {
     errno = EIO;
     return -1;

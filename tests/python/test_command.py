@@ -8,7 +8,6 @@ import signal
 import subprocess
 import sys
 import time
-from pathlib import Path
 
 import pytest
 
@@ -19,14 +18,6 @@ from shapes import SHAPES
 from support import NORIA, assert_refused, edit_json, json_from, run_noria, run_python, save_model
 
 linux_only = pytest.mark.skipif(sys.platform != "linux", reason="needs LD_PRELOAD and /proc")
-
-
-@pytest.fixture(scope="module")
-def with_fault(tmp_path_factory):
-    library = tmp_path_factory.mktemp("shim") / "failing_reads.so"
-    source = Path(__file__).with_name("failing_reads.cpp")
-    subprocess.run(["c++", "-std=c++20", "-shared", "-fPIC", source, "-o", library, "-ldl"], check=True)
-    return lambda fault: {"LD_PRELOAD": str(library), "NORIA_TEST_FAULT": fault}
 
 
 def least_memory(model):

@@ -39,6 +39,33 @@ def test_filters_keep_the_tokens_that_transformers_keeps(llm):
     assert drawn == set(scores[0].isfinite().nonzero().flatten().tolist())
 
 
+def test_penalties_and_biases_follow_openais_formula(llm):
+    options = {"presence_penalty": 0.4, "frequency_penalty": -0.9, "logit_bias": {7: 2.5, PROMPT[0]: -100}}
+    answer = llm.generate(PROMPT, max_tokens=40, end_tokens=[], logprobs=2, **options)
+    logits = llm.logits(PROMPT + answer.token_ids)[len(PROMPT) - 1 :]
+    for place, token in enumerate(answer.token_ids):
+        counts = np.bincount(answer.token_ids[:place], minlength=301)
+        scores = logits[place] - 0.4 * (counts > 0) + 0.9 * counts
+        scores[[7, PROMPT[0]]] += [2.5, -100]
+        assert token == scores.argmax()
+    assert answer.token_ids != llm.generate(PROMPT, max_tokens=40, end_tokens=[]).token_ids
+    scored = llm.score((PROMPT, answer.token_ids), top=2)
+    assert answer.logprobs == list(zip(scored.token_ids, scored.logprobs, scored.top, strict=True))
+
+
+def test_a_repetition_window_forgets_older_tokens(llm):
+    tokens = llm.generate(
+        PROMPT, max_tokens=40, end_tokens=[], repetition_penalty=100, repetition_window=4
+    ).token_ids
+    assert len(set(tokens)) < 40 and all(len(set(tokens[start : start + 5])) == 5 for start in range(36))
+
+
+def test_a_prompt_is_scored_even_if_a_stop_string_ends_the_answer(llm):
+    stop = next(filter(None, llm.stream("Hi")))
+    answer = llm.generate("Hi", prompt_logprobs=0, stop=stop)
+    assert [entry.logprob for entry in answer.prompt_logprobs] == llm.score(llm.tokenize("Hi")).logprobs
+
+
 def test_a_seed_repeats_and_no_seed_varies(llm):
     def sample(**options):
         return llm.generate(PROMPT, temperature=1, **options).token_ids

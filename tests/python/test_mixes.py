@@ -85,6 +85,7 @@ def random_work(noise, history, longest):
     prompt = (stem + new + new[: noise.choice([0, 5])])[: longest - 70] or [5]
     sampling = {"temperature": noise.choice([0, 0, 0.7, 1.5]), "seed": noise.getrandbits(64)}
     sampling |= noise.choice([{}, {"top_k": 4}, {"top_p": 0.8}, {"min_p": 0.2}, {"repetition_penalty": 1.3}])
+    sampling |= noise.choice([{}, {}, {"frequency_penalty": 0.5, "logit_bias": {7: 3}}])
     return Work(
         prompt,
         max_tokens=noise.choice([0, 1, 2, 9, 30, 70]),

@@ -179,6 +179,7 @@ def test_streamed_pieces_join_to_the_whole_text(tmp_path, declared):
         save_pieces(tmp_path, "llama", declared, {"add_dummy_prefix": declared != "InternLMTokenizer"})
     tokenizer = Tokenizer(tmp_path)
     ids = tokenizer.encode("".join(TEXTS)[:200], True)
+    assert b"".join(map(tokenizer.token_bytes, ids)).decode().lstrip() == tokenizer.decode(ids)
     for cut in range(len(ids)):
         if "\ufffd" not in (prompt := tokenizer.decode(ids[:cut])):
             detokenizer = tokenizer.detokenizer(ids[:cut])

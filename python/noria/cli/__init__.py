@@ -8,13 +8,15 @@ from typing import Annotated
 import typer
 
 from noria._core import NoriaError
-from noria.cli import bench, cache, chat, compare, compress, plan, run
+from noria.cli import batch, bench, cache, chat, compare, compress, plan, run, serve
 
 app = typer.Typer(
     no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None
 )
 app.command()(run.run)
 app.command()(chat.chat)
+app.command()(batch.batch)
+app.command()(serve.serve)
 app.command()(plan.plan)
 app.command()(compress.compress)
 app.command()(compare.compare)

@@ -13,7 +13,8 @@ from noria._core import NoriaError, format_size
 from noria.cli import options
 from noria.cli.report import table
 from noria.compression import prepare
-from noria.llm import LLM, MOST_OPEN_STREAMS
+from noria.llm import LLM
+from noria.multiplex import MOST_OPEN_STREAMS
 from noria.settings import INTERPRETER_BYTES, EngineSettings, whole_number
 from noria.sizes import MiB, parse_size
 from noria.speed import (
@@ -55,16 +56,7 @@ def bench(
 
     Without a model, the disk is that of the current folder.
     """
-    settings = EngineSettings(
-        memory,
-        threads,
-        context,
-        device=device,
-        vram=vram,
-        family=family,
-        compression=compression,
-        draft="none",
-    )
+    settings = options.engine_settings(locals() | {"draft": "none"})
     results: dict[str, Any] = {"instruction_set": _core.instruction_set()}
     if model is None and compression is not None:
         raise NoriaError("--compression needs a model")

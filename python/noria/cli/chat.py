@@ -9,7 +9,6 @@ from noria.cli import options
 from noria.cli.conversation import Conversation
 from noria.compression import prepare
 from noria.session_file import SessionFile
-from noria.settings import EngineSettings, GenerationOptions
 
 
 def chat(
@@ -40,27 +39,8 @@ def chat(
     yes: options.Yes = False,
 ) -> None:
     """Chat in the terminal. Ctrl-C stops an answer, Ctrl-D ends the chat, and /help lists the commands."""
-    settings = EngineSettings(
-        memory,
-        threads,
-        context,
-        device=device,
-        vram=vram,
-        family=family,
-        compression=compression,
-        draft=draft,
-    )
-    sampling = GenerationOptions(
-        max_tokens=max_tokens,
-        temperature=temperature,
-        top_p=top_p,
-        top_k=top_k,
-        min_p=min_p,
-        repetition_penalty=repetition_penalty,
-        seed=seed,
-        stop=stop,
-        think=options.is_on(think),
-    )
+    settings = options.engine_settings(locals())
+    sampling = options.generation_options(locals())
     with ExitStack() as files:
         # A file that will not do is refused before a long download.
         saved = files.enter_context(closing(SessionFile(session))) if session else None

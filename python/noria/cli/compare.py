@@ -46,9 +46,9 @@ def compare(
         Path, Option(metavar="FILE.html", help="The page to write. Work is kept in FILE.html.work.")
     ] = Path("compare.html"),
     max_tokens: Annotated[int, Option(metavar="N", help="The longest answer, in tokens.")] = 128,
-    system: Annotated[str | None, Option(metavar="TEXT", help="A system prompt.")] = None,
+    system: options.System = None,
     think: options.Think = None,
-    raw: Annotated[bool, Option("--raw", help="Skip the chat template.")] = False,
+    raw: options.Raw = False,
     restart: Annotated[bool, Option("--restart", help="Discard the work that was kept.")] = False,
     memory: options.Memory = None,
     threads: options.Threads = None,

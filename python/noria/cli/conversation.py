@@ -10,7 +10,8 @@ from pathlib import Path
 from noria._core import NoriaError
 from noria.cli.report import describe_cut, per_second
 from noria.cli.terminal import Terminal, for_screen, say
-from noria.llm import LLM, ContextError
+from noria.llm import LLM
+from noria.prompter import ContextError
 from noria.session_file import Message, SessionFile, real_path
 from noria.settings import GenerationOptions
 from noria.speed import describe_rate

@@ -1,18 +1,34 @@
 """The options that commands share."""
 
 import sys
+from collections.abc import Mapping
+from dataclasses import fields
 from enum import StrEnum
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any, cast
 
 from typer import Argument, Option
 
 from noria.drafts import advice
+from noria.driver import ProgressListener
 from noria.llm import LLM
-from noria.settings import EngineSettings
+from noria.settings import EngineSettings, GenerationOptions, merge_options
 from noria.status import PassStatus
 
 MODEL_HELP = "A hub id (org/repo:Q4_K_M for GGUF), a GGUF file, or a folder with config.json and weights."
+
+GENERATION_OPTIONS = (
+    "max_tokens",
+    "temperature",
+    "top_p",
+    "top_k",
+    "min_p",
+    "repetition_penalty",
+    "seed",
+    "stop",
+    "system",
+    "raw",
+)
 
 
 class Switch(StrEnum):
@@ -63,6 +79,7 @@ Seed = Annotated[int | None, Option(metavar="N", help="Makes sampling repeatable
 Stop = Annotated[list[str] | None, Option(metavar="TEXT", help="End before this text. Repeatable.")]
 System = Annotated[str | None, Option(metavar="TEXT", help="A system prompt.")]
 Think = Annotated[Switch | None, Option(help="For models that can reason first.")]
+Raw = Annotated[bool, Option("--raw", help="Skip the chat template.")]
 Yes = Annotated[bool, Option("--yes", "-y", help="Do not ask before a large download.")]
 Json = Annotated[bool, Option("--json", help="Print one JSON object.")]
 
@@ -71,9 +88,26 @@ def is_on(switch: Switch | None) -> bool | None:
     return None if switch is None else switch == Switch.on
 
 
-def open_model(folder: Path, settings: EngineSettings) -> LLM:
-    """In a command, the budget covers the whole process."""
-    llm = LLM(folder, **vars(settings), on_progress=PassStatus(log=True), _whole_process=True)
+def engine_settings(parameters: Mapping[str, Any]) -> EngineSettings:
+    """From a command's parameters, which have the same names."""
+    return EngineSettings(
+        **{item.name: parameters[item.name] for item in fields(EngineSettings) if item.name in parameters}
+    )
+
+
+def generation_options(parameters: Mapping[str, Any]) -> GenerationOptions:
+    given = {name: parameters.get(name) for name in GENERATION_OPTIONS} | {
+        "think": is_on(parameters.get("think"))
+    }
+    return merge_options({}, cast(GenerationOptions, given))
+
+
+def open_model(
+    folder: Path, settings: EngineSettings, on_progress: ProgressListener | None = None, own_bytes: int = 0
+) -> LLM:
+    """In a command, the budget covers the whole process, which will grow by `own_bytes`."""
+    listener = on_progress or PassStatus(log=True)
+    llm = LLM(folder, **vars(settings), on_progress=listener, _whole_process=True, _own_bytes=own_bytes)
     if settings.draft == "auto" and sys.stderr.isatty() and (hint := advice(llm.plan)):
         print(f"noria: {hint}", file=sys.stderr)
     return llm

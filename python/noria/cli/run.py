@@ -11,7 +11,6 @@ from noria.cli import options
 from noria.cli.report import describe_cut, describe_profile, per_second, profile_of
 from noria.completion import Completion
 from noria.compression import prepare
-from noria.settings import EngineSettings
 from noria.sizes import MiB
 
 LARGEST_PROMPT = 4 * MiB
@@ -38,7 +37,7 @@ def run(
     stop: options.Stop = None,
     system: options.System = None,
     think: options.Think = None,
-    raw: Annotated[bool, Option("--raw", help="Skip the chat template.")] = False,
+    raw: options.Raw = False,
     profile: Annotated[bool, Option("--profile", help="Say where the time went.")] = False,
     as_json: options.Json = False,
     yes: options.Yes = False,
@@ -46,31 +45,9 @@ def run(
     """Answer one prompt. Sampling options that are left out follow the model's generation_config.json."""
     if prompt is None or prompt == "-":
         prompt = _read_prompt()
-    settings = EngineSettings(
-        memory,
-        threads,
-        context,
-        device=device,
-        vram=vram,
-        family=family,
-        compression=compression,
-        draft=draft,
-    )
+    settings = options.engine_settings(locals())
     llm = options.open_model(prepare(model, settings, ask=not yes, for_text=True), settings)
-    stream = llm.stream(
-        prompt,
-        max_tokens=max_tokens,
-        temperature=temperature,
-        top_p=top_p,
-        top_k=top_k,
-        min_p=min_p,
-        repetition_penalty=repetition_penalty,
-        seed=seed,
-        stop=stop,
-        system=system,
-        think=options.is_on(think),
-        raw=raw,
-    )
+    stream = llm.stream(prompt, **options.generation_options(locals()))
     printed = False
     try:
         for piece in stream:
@@ -114,7 +91,9 @@ def _read_prompt() -> str:
 def _summary(
     completion: Completion, phases: dict[str, _core.PassStats], draft: str, profile: bool
 ) -> dict[str, Any]:
-    summary: dict[str, Any] = vars(completion) | {
+    summary: dict[str, Any] = {
+        name: value for name, value in vars(completion).items() if "logprobs" not in name
+    } | {
         "stats": {
             "passes": sum(stats.passes for stats in phases.values()),
             "bytes_read": sum(stats.bytes_read for stats in phases.values()),

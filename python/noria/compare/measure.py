@@ -51,7 +51,7 @@ def remaining(task: Task, work: Work, level: Level) -> Remaining:
 class Measurer:
     def __init__(self, task: Task, work: Work, level: Level, llm: LLM, notify: Callable[[str], None]) -> None:
         self._task, self._work, self._level, self._llm, self._notify = task, work, level, llm, notify
-        self._tokenizer = llm._need_tokenizer()
+        self._tokenizer = llm.tokenizer
         self._is_reference = level is task.levels[0]
 
     def run(self) -> None:

@@ -12,6 +12,7 @@ from typing import Any
 from noria import _core, compression
 from noria._core import NoriaError, format_size
 from noria.locate import locate
+from noria.model_files import stamps
 from noria.prompt_file import FORMATS, BadRow, Row, read_rows
 from noria.settings import EngineSettings, GenerationOptions
 from noria.sizes import MiB
@@ -22,8 +23,6 @@ MOST_SAMPLES = 1000
 MOST_SAMPLE_BYTES = 4 * MiB
 BAD_ROWS_SHOWN = 3
 
-# The files of a model's folder, beside its weights, that its answers depend on.
-SIDE_FILES = re.compile(r".*(config|tokenizer|_tokens|chat_template).*\.(json|jinja|model)|.*tiktoken.*")
 COMMIT = re.compile(r"[0-9a-f]{40}")
 
 
@@ -136,7 +135,7 @@ def _level(model: str, name: str, settings: EngineSettings) -> Level:
     folder = locate(model, settings, weights=False)
     # A hub model's files come and go in the cache, under the name of its commit.
     source = (
-        [str(folder.resolve()), _stamps(folder)] if _local(model) else [model, COMMIT.findall(str(folder))]
+        [str(folder.resolve()), stamps(folder)] if _local(model) else [model, COMMIT.findall(str(folder))]
     )
     if name in STANDARD_LEVELS[1:]:
         settings = replace(settings, compression=name)
@@ -149,13 +148,3 @@ def _level(model: str, name: str, settings: EngineSettings) -> Level:
         0 if _local(model) else plan.weight_bytes - sum(path.stat().st_size for path in weight_paths(folder))
     )
     return Level(name, model, settings, folder, plan, digest([source, None]), max(0, missing), 0)
-
-
-def _stamps(model: Path) -> list[tuple[str, int, int]]:
-    """Hashing the weights would take as long as a pass or several, so sizes and times stand in."""
-    if model.is_dir():
-        files = {*weight_paths(model), *(path for path in model.iterdir() if SIDE_FILES.fullmatch(path.name))}
-    else:
-        stem = re.sub(r"-\d{5}-of-\d{5}", "", model.name)
-        files = {path for path in model.parent.iterdir() if re.sub(r"-\d{5}-of-\d{5}", "", path.name) == stem}
-    return [(path.name, path.stat().st_size, path.stat().st_mtime_ns) for path in sorted(files)]

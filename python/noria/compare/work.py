@@ -3,15 +3,21 @@
 import json
 import sqlite3
 from collections.abc import Callable, Iterator
-from contextlib import closing, contextmanager
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, Literal
 
 from noria._core import NoriaError
 from noria.compare.task import Level, Task, digest
+from noria.database import Layout, open_database
 
-VERSION = 1
-APPLICATION_ID = int.from_bytes(b"Nori")
+LAYOUT = Layout(
+    "comparison",
+    int.from_bytes(b"Nori"),
+    version=1,
+    tables="CREATE TABLE results (kind, level, sample, value, PRIMARY KEY (kind, level, sample))",
+    elsewhere="give another --out",
+)
 STATE_FILE = "state.sqlite"
 
 Kind = Literal[
@@ -100,37 +106,11 @@ class Work:
 @contextmanager
 def open_work(folder: Path) -> Iterator[Work]:
     """Holds the folder against other processes until the block, or this process, ends."""
-    foreign = NoriaError(
-        f"{folder} is in the way, and is not a comparison's work; move it, or give another --out"
-    )
     state = folder / STATE_FILE
     if folder.exists() and not state.is_file() and (not folder.is_dir() or any(folder.iterdir())):
-        raise foreign
+        raise LAYOUT.foreign(folder)
     folder.mkdir(exist_ok=True)
-    try:
-        with closing(sqlite3.connect(state, timeout=0, isolation_level=None)) as database:
-            database.executescript("PRAGMA locking_mode = EXCLUSIVE; BEGIN EXCLUSIVE; COMMIT")
-            if database.execute("SELECT 1 FROM sqlite_master").fetchone() is None:
-                database.executescript(f"""
-                    BEGIN;
-                    PRAGMA application_id = {APPLICATION_ID};
-                    PRAGMA user_version = {VERSION};
-                    CREATE TABLE results (kind, level, sample, value, PRIMARY KEY (kind, level, sample));
-                    COMMIT""")
-            if database.execute("PRAGMA application_id").fetchone()[0] != APPLICATION_ID:
-                raise foreign
-            if (found := database.execute("PRAGMA user_version").fetchone()[0]) != VERSION:
-                raise NoriaError(
-                    f"{folder} has work of version {found}, and this Noria reads version {VERSION}; "
-                    "delete it, or give another --out"
-                )
-            # With a log, each pass can be saved without waiting for the disk.
-            database.executescript("PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL")
-            yield Work(folder, database)
-    except sqlite3.DatabaseError as error:
-        code = getattr(error, "sqlite_errorcode", 0) & 0xFF
-        if code == sqlite3.SQLITE_BUSY:
-            raise NoriaError(f"another comparison is using {folder}; wait, or give another --out") from None
-        damaged = code in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB)
-        remedy = "move it away to start afresh" if damaged else "once that is fixed, run this again to resume"
-        raise NoriaError(f"cannot use {state}: {error}; {remedy}") from None
+    with open_database(state, LAYOUT, folder) as database:
+        # With its log, each pass can be saved without waiting for the disk.
+        database.execute("PRAGMA synchronous = NORMAL")
+        yield Work(folder, database)

@@ -99,11 +99,12 @@ class BareVocabulary:
         return self._file.encode(text, first=True)
 
     def decode(self, token_ids: Sequence[int]) -> str:
-        pieces = (self._token_bytes(token) for token in token_ids if token not in self._hidden)
-        text = b"".join(pieces).decode(errors="replace")
+        text = b"".join(map(self.token_bytes, token_ids)).decode(errors="replace")
         return text.removeprefix(" ") if self._file.adds_space else text
 
-    def _token_bytes(self, token: int) -> bytes:
+    def token_bytes(self, token: int) -> bytes:
+        if token in self._hidden:
+            return b""
         if token in self._added:
             return self._added[token].content.replace("▁", " ").encode(errors="replace")
         return self._file.token_bytes(token) if token < self._file.size else b""

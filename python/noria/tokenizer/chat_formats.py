@@ -23,8 +23,12 @@ class ChatFormat:
     build: Callable[[Turns], Parts]
     roles: tuple[str, ...] = ("system", "user", "assistant")
 
-    def render(self, messages: Sequence[Mapping[str, Any]], think: bool | None) -> Parts:
+    def render(
+        self, messages: Sequence[Mapping[str, Any]], think: bool | None, tools: Any = None, today: Any = None
+    ) -> Parts:
         """Returns the conversation, ready for the assistant's next turn."""
+        if tools:
+            raise NoriaError("this model's chat format has no place for tools")
         if think:
             raise NoriaError("thinking cannot be turned on: this model's chat format has no such mode")
         if not all(isinstance(m, Mapping) and isinstance(m.get("content"), str) for m in messages):

@@ -9,12 +9,6 @@ from noria._core import NoriaError
 from noria.gguf_file import GgufFile
 from noria.tokenizer.gguf_splits import Split
 
-# Visible bytes stand for themselves, and the others take the characters from 256 in turn.
-_VISIBLE = [*range(33, 127), *range(161, 173), *range(174, 256)]
-_BYTE_OF = {chr(byte): bytes([byte]) for byte in _VISIBLE} | {
-    chr(code): bytes([byte]) for code, byte in enumerate(sorted({*range(256)} - {*_VISIBLE}), 256)
-}
-
 
 def _model(file: GgufFile, tokens: list[bytes], split: Split) -> tokenizers.models.BPE:
     names = [text.decode(errors="replace") for text in tokens]
@@ -39,7 +33,3 @@ def encoder(file: GgufFile, tokens: list[bytes], split: Split) -> Callable[[str]
         [*cuts, pre_tokenizers.ByteLevel(add_prefix_space=False, use_regex=False)]
     )
     return lambda text: tokenizer.encode(text).ids
-
-
-def text_of(token: bytes) -> bytes:
-    return b"".join(_BYTE_OF.get(letter) or letter.encode() for letter in token.decode(errors="replace"))

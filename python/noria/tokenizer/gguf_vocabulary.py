@@ -7,6 +7,7 @@ from pathlib import Path
 
 from noria._core import NoriaError
 from noria.gguf_file import GgufFile
+from noria.tokenizer import byte_letters
 from noria.tokenizer.gguf_splits import Split, find_split
 
 KEY = "tokenizer.ggml."
@@ -85,7 +86,7 @@ class GgufVocabulary:
             from noria.tokenizer import gguf_byte_pairs
 
             self._encode_words = gguf_byte_pairs.encoder(file, self._tokens, split)
-            self._text_of = gguf_byte_pairs.text_of
+            self._text_of = byte_letters.text_of
         else:
             from noria.tokenizer import gguf_pieces
 
@@ -118,12 +119,11 @@ class GgufVocabulary:
         return self._encode_stretch(text, strips=False)
 
     def decode(self, token_ids: Sequence[int]) -> str:
-        pieces = (self._token_bytes(token) for token in token_ids if token < len(self._tokens))
-        text = b"".join(pieces).decode(errors="replace")
+        text = b"".join(map(self.token_bytes, token_ids)).decode(errors="replace")
         return text.removeprefix(" ") if self._adds_space else text
 
-    def _token_bytes(self, token: int) -> bytes:
-        kind = self._kinds[token]
+    def token_bytes(self, token: int) -> bytes:
+        kind = self._kinds[token] if token < len(self._tokens) else Kind.UNUSED
         if kind == Kind.USER_DEFINED:
             return self._tokens[token].replace("▁".encode(), b" ")
         return self._text_of(self._tokens[token]) if kind in (Kind.NORMAL, Kind.BYTE) else b""

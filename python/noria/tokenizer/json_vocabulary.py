@@ -1,5 +1,6 @@
 """Reads tokenizer.json as transformers does: a named class overrules the file on how text is split."""
 
+import re
 from codecs import BOM_UTF8
 from collections.abc import Sequence
 from dataclasses import asdict
@@ -9,6 +10,8 @@ import tokenizers
 from tokenizers import decoders, normalizers, pre_tokenizers
 
 from noria._core import NoriaError
+from noria.answer_text import REPLACEMENT
+from noria.tokenizer.byte_letters import text_of
 from noria.tokenizer.config import TokenizerConfig
 from noria.tokenizer.families import AS_WRITTEN_TYPES, GEMMA_TYPES
 from noria.tokenizer.patterns import QWEN, QWEN_3_5
@@ -117,6 +120,16 @@ class JsonVocabulary:
 
     def encode_message(self, text: str) -> list[int]:
         return self.encode(text, add_start=False)
+
+    def token_bytes(self, token: int) -> bytes:
+        # The library decodes only to text, and may drop the space at its start.
+        once, twice = self.decode([token]), self.decode([token, token])
+        if REPLACEMENT not in twice:
+            return twice[len(once) :].encode()
+        name: str = self._tokenizer.id_to_token(token)
+        if byte := re.fullmatch("<0x([0-9A-F]{2})>", name):
+            return bytes.fromhex(byte[1])
+        return text_of(name.encode()) if REPLACEMENT not in name else twice[len(once) :].encode()
 
     def decode(self, token_ids: Sequence[int]) -> str:
         text: str = self._tokenizer.decode(token_ids, skip_special_tokens=True)

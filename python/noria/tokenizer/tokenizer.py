@@ -1,6 +1,7 @@
 """Turns prompts into token ids, and ids back into text."""
 
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 
 from noria._core import NoriaError
@@ -57,6 +58,7 @@ class Tokenizer:
         else:
             self._read_folder(folder, path)
         self._channel_marks = self.unwritten_tokens(CHANNEL_MARKS)
+        self.has_channels = len(self._channel_marks) == len(CHANNEL_MARKS)
 
     def _read_gguf(self, file: GgufFile) -> None:
         self._vocabulary = GgufVocabulary(file)
@@ -97,17 +99,20 @@ class Tokenizer:
         return [token for token in self._token_ids(names) if not self.decode([token, token])]
 
     def encode(
-        self, prompt: str | Parts, add_start: bool, reserve: Callable[[int], None] = lambda _: None
+        self,
+        prompt: str | Parts,
+        add_start: bool,
+        reserve: Callable[[int], AbstractContextManager[object]] = nullcontext,
     ) -> list[int]:
         """With `add_start`, text gets the model's start tokens, unless it opens with them already.
 
-        `reserve` is told how much working memory each step may take.
+        Each step runs inside `reserve`, which is told how much working memory it may take.
         """
 
         def reserving(encode: Callable[..., list[int]], *options: bool) -> Encode:
             def step(text: str) -> list[int]:
-                reserve(len(text.encode()) * BYTES_PER_TEXT_BYTE)
-                return encode(text, *options)
+                with reserve(len(text.encode()) * BYTES_PER_TEXT_BYTE):
+                    return encode(text, *options)
 
             return step
 
@@ -120,6 +125,14 @@ class Tokenizer:
         parts = (encode_in_pieces(part, message) if isinstance(part, str) else [part] for part in prompt)
         return [token for part in parts for token in part]
 
+    def encode_inside(self, text: str) -> list[int]:
+        """As in the middle of a text, where no space is put before it."""
+        return self.encode("\x02" + text, False)[len(self.encode("\x02", False)) :]
+
+    def token_bytes(self, token: int) -> bytes:
+        """What it adds to a text, which may be part of a character. Special tokens add nothing."""
+        return self._vocabulary.token_bytes(token)
+
     def decode(self, token_ids: Sequence[int]) -> str:
         return self._vocabulary.decode(token_ids)
 
@@ -129,6 +142,6 @@ class Tokenizer:
 
     def detokenizer(self, preceding: Sequence[int]) -> Detokenizer:
         """For an answer that continues the text of `preceding`."""
-        if len(self._channel_marks) == len(CHANNEL_MARKS):
+        if self.has_channels:
             return ChannelDetokenizer(self.decode, preceding, self._channel_marks)
         return Detokenizer(self.decode, preceding)

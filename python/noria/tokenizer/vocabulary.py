@@ -16,5 +16,7 @@ class Vocabulary(Protocol):
     def encode_message(self, text: str) -> list[int]:
         """Encodes one stretch of text in a built-in chat format."""
 
+    def token_bytes(self, token: int) -> bytes: ...
+
     def decode(self, token_ids: Sequence[int]) -> str:
         """Special tokens, and ids that have no token, give no text."""

@@ -1,0 +1,58 @@
+"""Checks a request's body against its model, and names what is wrong."""
+
+from typing import Any, TypeVar
+
+from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
+
+from noria._core import NoriaError
+
+
+class ApiError(NoriaError):
+    def __init__(
+        self, message: str, status: int = 400, code: str | None = None, param: str | None = None
+    ) -> None:
+        super().__init__(message)
+        self.status = status
+        self.code = code
+        self.param = param
+
+
+class Shape(BaseModel):
+    """A member that is not listed might change the answer, so it is refused. Null means unset."""
+
+    model_config = ConfigDict(extra="forbid", strict=True, allow_inf_nan=False, defer_build=True)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _without_nulls(cls, members: Any) -> Any:
+        if not isinstance(members, dict):
+            return members
+        return {name: value for name, value in members.items() if value is not None}
+
+
+Body = TypeVar("Body", bound=Shape)
+
+
+def parse(shape: type[Body], body: Any) -> Body:
+    try:
+        return shape.model_validate(body)
+    except ValidationError as error:
+        # Of a union's alternatives, the one that got furthest says the most.
+        fault = max(error.errors(include_input=False), key=lambda fault: len(fault["loc"]))
+    path = ".".join(
+        str(part) for part in fault["loc"] if "[" not in str(part) and not str(part)[:1].isupper()
+    )
+    if fault["type"] == "extra_forbidden":
+        raise ApiError(
+            f"Noria does not support the parameter {path:.100}",
+            code="unsupported_parameter",
+            param=path[:100],
+        )
+    raise ApiError(f"{path or 'the body':.100}: {fault['msg']}", param=path[:100] or None)
+
+
+def refuse_unless(is_harmless: bool, name: str, remedy: str = "") -> None:
+    if not is_harmless:
+        raise ApiError(
+            f"Noria does not support this value of {name}{remedy}", code="unsupported_value", param=name
+        )

@@ -1,0 +1,1 @@
+"""Answers a file of prompts, and goes on after any interruption."""

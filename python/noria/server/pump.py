@@ -1,0 +1,118 @@
+"""The one thread that runs the server's passes."""
+
+import threading
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from noria import _core
+from noria._core import NoriaError
+from noria.api.call import Call, Delta
+from noria.api.errors import ApiError
+from noria.api.openai_replies import as_api_error
+from noria.completion import Stream
+from noria.llm import LLM
+
+# Requests that are sent together arrive a little apart, and the first pass may be long.
+GATHERING_SECONDS = 0.004
+LONGEST_GATHERING_SECONDS = 0.05
+
+
+@dataclass(eq=False)
+class Ticket:
+    call: Call
+    is_streamed: bool
+    deliver: Callable[[list[Delta] | ApiError, bool], None]
+    """Takes news, and whether that is the last. It is called on the pump's thread."""
+    is_abandoned: bool = False
+
+
+class _NobodyLeft(Exception):
+    pass
+
+
+class Pump:
+    def __init__(self) -> None:
+        self._changed = threading.Condition()
+        self._arrived: list[Ticket] = []
+        self._running: list[Ticket] = []
+        self._is_stopping = False
+        self.abandoned_passes = 0
+        self.stats: _core.Stats | None = None
+        """As of the last pass."""
+
+    def add(self, ticket: Ticket) -> None:
+        with self._changed:
+            self._arrived.append(ticket)
+            self._changed.notify()
+
+    def stop(self) -> None:
+        with self._changed:
+            self._is_stopping = True
+            self._changed.notify()
+
+    def watch(self, progress: _core.Progress) -> None:
+        """The model's progress listener."""
+        if not progress.ended and (self._is_stopping or all(ticket.is_abandoned for ticket in self._running)):
+            raise _NobodyLeft
+
+    def run(self, llm: LLM) -> None:
+        while True:
+            self.stats = llm.stats
+            for ticket in self._take_arrivals():
+                try:
+                    ticket.call.start(llm)
+                    self._running.append(ticket)
+                except NoriaError as error:
+                    ticket.deliver(as_api_error(error), True)
+            if self._is_stopping:
+                return
+            self._advance()
+
+    def _take_arrivals(self) -> list[Ticket]:
+        with self._changed:
+            if not self._running:
+                self._changed.wait_for(lambda: self._arrived or self._is_stopping)
+                deadline = time.monotonic() + LONGEST_GATHERING_SECONDS
+                while time.monotonic() < deadline and self._changed.wait(GATHERING_SECONDS):
+                    pass
+            arrived, self._arrived = self._arrived, []
+        return [ticket for ticket in arrived if not ticket.is_abandoned]
+
+    def _advance(self) -> None:
+        for ticket in self._running:
+            if ticket.is_abandoned:
+                ticket.call.close()
+        self._running = [ticket for ticket in self._running if not ticket.is_abandoned]
+        try:
+            if streams := [
+                stream for ticket in self._running for stream in ticket.call.streams if stream.is_open
+            ]:
+                Stream.advance(streams)
+        except _NobodyLeft:
+            self.abandoned_passes += 1
+            self._running = []
+        except (NoriaError, MemoryError) as error:
+            for ticket in self._running:
+                ticket.deliver(ApiError(str(error) or "the machine ran out of memory", 500), True)
+            self._running = []
+        self._running = [ticket for ticket in self._running if self._report(ticket)]
+
+    @staticmethod
+    def _report(ticket: Ticket) -> bool:
+        """Returns whether it goes on."""
+        call = ticket.call
+        if call.first_token_ns is None and call.answer_tokens:
+            call.first_token_ns = time.monotonic_ns()
+        is_over = not any(stream.is_open for stream in call.streams) or any(
+            stream.error for stream in call.streams
+        )
+        try:
+            if is_over or (ticket.is_streamed and call.answer_tokens):
+                deltas = call.news()
+                if deltas or is_over:
+                    ticket.deliver(deltas, is_over)
+        except NoriaError as error:
+            call.close()
+            ticket.deliver(as_api_error(error, 500), True)
+        return not is_over
