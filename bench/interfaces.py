@@ -59,7 +59,6 @@ def time_library(options: argparse.Namespace, prompts: list[str]) -> float:
 
 
 def time_batch(options: argparse.Namespace, prompts: list[str]) -> float:
-    """This one includes opening the model."""
     with tempfile.TemporaryDirectory() as folder:
         (source := Path(folder) / "in.txt").write_text("\n".join(prompts))
         flags = [

@@ -1,6 +1,7 @@
 """Turns an answer's tokens into text as they come."""
 
 from collections.abc import Callable, Sequence
+from typing import Any
 
 from noria._core import NoriaError
 
@@ -80,7 +81,7 @@ class StopFilter:
     """Passes text on up to the first stop string, holding back whatever may be the start of one."""
 
     def __init__(self, stops: str | Sequence[str] | None) -> None:
-        self.stops = (
+        self.stops: list[Any] = (
             list(stops) if isinstance(stops, list | tuple | set) else [] if stops is None else [stops]
         )
         if not all(isinstance(stop, str) and stop for stop in self.stops):

@@ -58,6 +58,7 @@ class Stream:
         self._detokenizer = detokenizer
         self._stops = stops
         self.prompt_tokens = len(submission.prompt)
+        self.most_logprobs = 0
         self.is_guided = submission.guide is not None
         self.token_ids: list[int] = []
         self.logprobs: list[TokenLogprob] | None = None if submission.logprobs is None else []

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import lru_cache
@@ -11,12 +12,17 @@ from typing import TYPE_CHECKING, Any
 from llguidance import LLMatcher, LLParserLimits, LLTokenizer, TokenizerWrapper
 
 from noria._core import NoriaError, format_size
+from noria.json_size import size_of
 from noria.sizes import MiB
 
 if TYPE_CHECKING:
     from noria.tokenizer import Tokenizer
 
 LARGEST_SCHEMA = MiB // 4
+
+# llguidance follows references on the stack, and overflows it after some thousands of steps.
+LONGEST_PATH = 2000
+REFERENCE = re.compile(r'"\$ref": "(?:[^"\\]|\\.)*')
 
 # Free white space would let a model pad for ever.
 SPACING: Any = {"whitespace_flexible": False, "item_separator": ", ", "key_separator": ": "}
@@ -36,9 +42,14 @@ def _close_objects(schema: Any) -> None:
         return
     required = schema.get("required", [])
     is_plain = not schema.keys() & {"anyOf", "oneOf", "$ref", "minProperties", "patternProperties"}
-    if members and is_plain and isinstance(required, list) and {*map(str, required)} <= members.keys():
+    if (
+        "properties" in schema
+        and is_plain
+        and isinstance(required, list)
+        and {*map(str, required)} <= members.keys()
+    ):
         schema.setdefault("additionalProperties", False)
-    inner = [*members.values(), schema.get("items")]
+    inner = [*members.values(), schema.get("items"), schema.get("additionalProperties")]
     for key in ("$defs", "definitions", "prefixItems", *(["anyOf"] if not members and not required else [])):
         value = schema.get(key)
         inner += value.values() if isinstance(value, dict) else value if isinstance(value, list) else []
@@ -125,6 +136,8 @@ class Grammars:
     def _make_matcher(self, text: str) -> LLMatcher:
         try:
             schema = json.loads(text)
+            if (len(set(REFERENCE.findall(text))) + 1) * size_of(schema).depth > LONGEST_PATH:
+                raise ValueError(f"its depth times the number of its references is over {LONGEST_PATH}")
             if '"allOf"' not in text:  # Its parts list members for each other.
                 _close_objects(schema)
             grammar = LLMatcher.grammar_from_json_schema(

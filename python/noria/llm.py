@@ -169,9 +169,11 @@ class LLM:
         detokenizer = None
         if self._tokenizer:
             detokenizer = self._tokenizer.detokenizer([] if request.is_turn else request.token_ids)
-        return Stream(
+        stream = Stream(
             self._driver, submission, detokenizer, StopFilter(options.get("stop")), prompt_top is not None
         )
+        stream.most_logprobs = request.most_logprobs
+        return stream
 
     def tokenize(self, prompt: Prompt, **options: Unpack[GenerationOptions]) -> list[int]:
         """Returns the token ids that `generate` would run."""

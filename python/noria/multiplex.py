@@ -8,6 +8,7 @@ from noria.driver import Driver
 
 MOST_OPEN_STREAMS = 512
 MOST_OPEN_TOKENS = 1 << 18
+MOST_LOGPROBS = 150_000
 
 # Each has a parser of its own.
 MOST_GUIDED_STREAMS = 128
@@ -20,6 +21,7 @@ def room_taken(streams: Iterable[Stream]) -> float:
     return sum(
         max(
             stream.prompt_tokens / MOST_OPEN_TOKENS,
+            stream.most_logprobs / MOST_LOGPROBS,
             1 / (MOST_GUIDED_STREAMS if stream.is_guided else MOST_OPEN_STREAMS),
         )
         for stream in streams

@@ -10,14 +10,15 @@ from pathlib import Path
 from typing import Any
 
 from noria._core import NoriaError, format_size
+from noria.json_size import DEEPEST, size_of
 from noria.sizes import MiB
 
 LONGEST_LINE = 4 * MiB
-DEEPEST = 100
 JSON_SUFFIXES = (".jsonl", ".ndjson", ".json")
 OTHER_SUFFIXES = (".csv", ".tsv", ".xlsx", ".xls", ".ods", ".docx", ".rtf", ".pdf", ".parquet")
 FORMATS = 'text with a prompt on each line, or JSON Lines of {"prompt": ...} or {"messages": [...]}'
 NOT_TEXT = "it is not valid UTF-8; save the file as UTF-8, or in a batch job name its --encoding"
+ZERO_BYTES = "it has zero bytes, so it is not text, or is UTF-16 without a byte order mark; save it as UTF-8"
 TOO_DEEP = "its JSON is nested too deeply, or has too long a number"
 ONE_OBJECT = 'it must be one object, with either "prompt" or "messages"'
 
@@ -59,15 +60,17 @@ def read_rows(path: Path) -> Iterator[Row | BadRow]:
 
 
 def read_records(
-    path: Path, encoding: str | None = None
+    path: Path, encoding: str | None = None, lenient: bool = False
 ) -> Iterator[tuple[int, str | dict[str, Any] | BadRow]]:
-    """Each line's number, and its text or its object."""
+    """Each line's number, and its text or its object. If `lenient`, an unreadable line is a BadRow."""
     suffix = path.suffix.lower()
     if suffix in OTHER_SUFFIXES:
         raise NoriaError(f"{path} is a {suffix} file; give {FORMATS}")
     is_json = True if suffix in JSON_SUFFIXES else None
-    for number, line in enumerate(map(str.strip, read_lines(path, encoding)), start=1):
-        if not line:
+    for number, line in enumerate((_lines if lenient else read_lines)(path, encoding), start=1):
+        if isinstance(line, BadRow):
+            yield number, line
+        if isinstance(line, BadRow) or not (line := line.strip()):
             continue
         looks_like_json = JSON_ROW.match(line) is not None
         if is_json is None:
@@ -86,6 +89,13 @@ def read_records(
 
 
 def read_lines(path: Path, encoding: str | None = None) -> Iterator[str]:
+    for line in _lines(path, encoding):
+        if isinstance(line, BadRow):
+            raise NoriaError(f"{path}, line {line.line}: {line.cause}")
+        yield line
+
+
+def _lines(path: Path, encoding: str | None) -> Iterator[str | BadRow]:
     """A byte order mark overrules the encoding. Bytes that are not text become surrogates."""
     try:
         with path.open("rb") as file:
@@ -95,14 +105,15 @@ def read_lines(path: Path, encoding: str | None = None) -> Iterator[str]:
             )
             text = io.TextIOWrapper(file, encoding, errors="surrogateescape")
             for number, line in enumerate(iter(lambda: text.readline(LONGEST_LINE + 1), ""), start=1):
-                if "\0" in line:
-                    raise NoriaError(
-                        f"{path}, line {number}: it has zero bytes, so the file is not text, or is UTF-16 "
-                        "without a byte order mark; save it as UTF-8"
-                    )
+                if "\0" in line and number == 1:
+                    raise NoriaError(f"{path}, line 1: {ZERO_BYTES}")
                 if len(line) > LONGEST_LINE:
-                    raise NoriaError(f"{path}, line {number}: it is longer than {format_size(LONGEST_LINE)}")
-                yield line.lstrip("\ufeff")  # Files that were joined have marks in the middle too.
+                    yield BadRow(number, f"it is longer than {format_size(LONGEST_LINE)}")
+                    while line and not line.endswith("\n"):
+                        line = text.readline(LONGEST_LINE)
+                else:
+                    # Files that were joined have marks in the middle too.
+                    yield BadRow(number, ZERO_BYTES) if "\0" in line else line.lstrip("\ufeff")
     except UnicodeError as error:
         raise NoriaError(f"{path} is cut short or damaged: {error}") from None
     except OSError as error:
@@ -125,17 +136,9 @@ def _json_object(number: int, line: str) -> dict[str, Any] | BadRow:
         return BadRow(number, "it has a \\u escape that is only half of a character")
     except (ValueError, RecursionError):
         return BadRow(number, TOO_DEEP)
-    if line.count("{") + line.count("[") > DEEPEST and _depth(fields) > DEEPEST:
+    if line.count("{") + line.count("[") > DEEPEST and size_of(fields).depth > DEEPEST:
         return BadRow(number, TOO_DEEP)
     return fields if isinstance(fields, dict) else BadRow(number, ONE_OBJECT)
-
-
-def _depth(value: Any) -> int:
-    depth, level = 0, [value]
-    while level := [item for item in level if isinstance(item, dict | list)]:
-        depth += 1
-        level = [member for item in level for member in (item.values() if isinstance(item, dict) else item)]
-    return depth
 
 
 def row_of(number: int, fields: dict[str, Any]) -> Row | BadRow:

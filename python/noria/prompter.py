@@ -53,6 +53,15 @@ class Prepared:
     shared_lengths: Sequence[int]
     grammar: Grammar | None
 
+    @property
+    def most_logprobs(self) -> int:
+        """How many numbers it may report, if its answer has a limit."""
+        counts = (
+            (len(self.token_ids), self.options.get("prompt_logprobs")),
+            (self.options.get("max_tokens") or 0, self.options.get("logprobs")),
+        )
+        return sum(tokens * (top + 2) for tokens, top in counts if top is not None)
+
 
 def as_list(values: Any) -> Any:
     """NumPy arrays and PyTorch tensors become lists."""
@@ -163,12 +172,12 @@ class Prompter:
     def _check_text(self, text: str) -> None:
         plan = self._driver.plan
         try:
-            too_long = self.tokenizer.fewest_tokens(text, plan.context) > plan.context
+            fewest = self.tokenizer.fewest_tokens(text, plan.model_context)
         except UnicodeError:
             raise NoriaError("the prompt is not valid UTF-8 text") from None
-        if too_long and plan.context == plan.model_context:
-            raise ContextError(f"the prompt is longer than the context of {plan.context} tokens")
-        if too_long:
+        if fewest > plan.model_context:
+            raise ContextError(f"the prompt is longer than the context of {plan.model_context} tokens")
+        if fewest > plan.context:
             raise ShortageError(
                 f"the prompt is longer than the {plan.context} tokens that this memory budget has room for"
             )

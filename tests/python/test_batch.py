@@ -70,6 +70,8 @@ def test_a_bad_row_becomes_an_error_row(tiny, tmp_path):
     bad = {
         b"{oops": "not valid JSON",
         b'{"id": "x"}': '"prompt"',
+        b"a\0": "zero bytes",
+        b"a" * (9 << 20): "longer than 4",
         b'{"prompt": "caf\xe9"}': "--encoding",
         b'{"prompt": "%b"}' % (b"a" * 300): "context of 256",
         b'{"prompt": "a", "temperature": "hot"}': "temperature",
@@ -79,12 +81,14 @@ def test_a_bad_row_becomes_an_error_row(tiny, tmp_path):
         b'{"messages": [{"role": "tool", "content": "a"}]}': "no tools here",
         b'{"prompt": "a", "id": %b}' % (b"[" * 200 + b"]" * 200): "nested too deeply",
     }
-    (tmp_path / "in.jsonl").write_bytes(b"\n\n".join([*bad, b'{"prompt": "a"}']))
+    (tmp_path / "in.jsonl").write_bytes(
+        b"\n\n".join([*bad, b'{"prompt": "a", "id": NaN, "url": "u", "body": "b"}'])
+    )
     assert batch(tiny, "in.jsonl", "out.jsonl", *SAMPLED, status=3)["errors"] == len(bad)
     *errors, good = rows_in(tmp_path / "out.jsonl")
     for place, (row, phrase) in enumerate(zip(errors, bad.values(), strict=True)):
         assert row["line"] == 2 * place + 1 and phrase in row["error"]
-    assert errors[1]["id"] == "x" and "error" not in good
+    assert errors[1]["id"] == "x" and "error" not in good and good["id"] == len(bad) + 1
 
 
 @pytest.mark.parametrize(

@@ -43,7 +43,7 @@ def test_fifty_kills_at_random_moments(tiny, tmp_path):
             "--draft",
             ["auto", "none"][kill % 3 == 0],
             "--memory",
-            f"{170 + kill}M",
+            f"{200 + kill}M",
         ]
         with start_batch(tiny, source, output, *SAMPLED, *settings) as process:
             if kill % 4:

@@ -33,14 +33,16 @@ def test_a_worker_takes_only_whole_files_and_survives_a_kill(tiny, tmp_path):
                 time.sleep(QUIET_SECONDS / 2)
                 assert not (drop / "results/slow.txt.jsonl").exists()
                 print("Second", file=slow)
-                slow.close()
                 (drop / "large.jsonl").write_text('{"prompt": "The same name"}\n')
-                wait_until(lambda: len(list((drop / "done").iterdir())) == 3)
+                (drop / "done/large.jsonl").unlink()
+                (drop / "results/slow.txt.jsonl").write_text("Mine")
+                slow.close()
+                wait_until(lambda: len(list((drop / "done").iterdir())) == 2)
             finally:
                 worker.terminate()
     assert worker.returncode == 0
     assert (drop / "results/large.jsonl").read_bytes() == (tmp_path / "whole.jsonl").read_bytes()
-    assert (lines_in(drop / "results/slow.txt.jsonl"), lines_in(drop / "results/large-2.jsonl")) == (2, 1)
+    assert (lines_in(drop / "results/slow-2.txt.jsonl"), lines_in(drop / "results/large-2.jsonl")) == (2, 1)
     assert "no header" in (drop / "failed/bad.csv.error").read_text() and (drop / "later.txt.part").exists()
 
 

@@ -26,6 +26,11 @@ SCHEMA = {
 }
 
 
+def chain_of(length):
+    links = {str(i): {"anyOf": [{"$ref": f"#/$defs/{i + 1}"}], "minLength": 1} for i in range(length)}
+    return {"$ref": "#/$defs/0", "$defs": links | {str(length): {"const": "end"}}}
+
+
 @pytest.fixture(params=["bytes", "pieces", "tiktoken", "trained"])
 def model(request, tmp_path):
     if request.param == "pieces":
@@ -47,6 +52,14 @@ def test_every_answer_is_valid(model):
     assert len({answer.text for answer in answers}) > 12
 
 
+@pytest.mark.parametrize(
+    ("schema", "text"), [(chain_of(398), '"end"'), ({"type": "object", "properties": {}}, "{}")]
+)
+def test_a_schema_with_one_answer(tiny, schema, text):
+    with ThreadPoolExecutor(1) as pool:
+        assert pool.submit(LLM(tiny).generate, "Hi", json_schema=schema).result().text == text
+
+
 def test_other_threads_passes_keep_to_it(tiny):
     llm = LLM(tiny, temperature=1, seed=2, max_tokens=100)
 
@@ -66,6 +79,7 @@ def test_other_threads_passes_keep_to_it(tiny):
         ({"json_schema": {"$ref": "#/nowhere"}}, "nowhere"),
         ({"json_schema": {"type": "integer", "minimum": 2, "maximum": 1}}, "minimum"),
         ({"json_schema": {"const": "x" * 300_000}}, "at most 256"),
+        ({"json_schema": chain_of(3000)}, "references"),
         ({"json_schema": {}, "stop": "}"}, "stop strings"),
     ],
 )

@@ -100,6 +100,31 @@ def test_a_bad_body_gets_an_error_and_stays_out_of_the_log(server, content, stat
     assert server.logged().count("\n") == 1
 
 
+@pytest.mark.parametrize(
+    "body",
+    [
+        {"messages": [{"role": "user", "content": [1] * 600_000}]},
+        {"messages": [{}] * 400_000},
+        {"prompt": [None] * 300_000},
+        {"prompt": [[None] * 300_000]},
+        {"prompt": "Hi", "stop": [0] * 600_000},
+        {"prompt": "Hi", "logit_bias": {f"x{key}": 0 for key in range(100_000)}},
+        {str(key): 0 for key in range(100_000)},
+        {"prompt": [5] * 200, "n": 64, "echo": True, "logprobs": 20},
+    ],
+    ids=range(8),
+)
+def test_no_body_takes_more_than_the_queues_share_of_memory(server, body):
+    before = metric(server, "process_resident_memory_bytes")
+    assert (
+        server.http.post(
+            "/v1/chat/completions" if "messages" in body else "/v1/completions", json=body
+        ).status_code
+        == 400
+    )
+    assert metric(server, "noria_peak_memory_bytes") < before + 64 * MiB
+
+
 def test_metrics_parse_and_count(server):
     before = metric(server, "noria_tokens_total")
     usage = server.http.post("/v1/completions", json=SHORT).json()["usage"]
@@ -111,7 +136,7 @@ def test_metrics_parse_and_count(server):
 
 
 def test_in_a_long_pass(medium, with_fault):
-    with serving(medium, "--memory", "300M", "--queue", 3, **with_fault("crawl")) as server:
+    with serving(medium, "--memory", "340M", "--queue", 3, **with_fault("crawl")) as server:
         with ExitStack() as clients:
             streams = [
                 clients.enter_context(sent(server, "/v1/completions", LONG | {"stream": True})),
@@ -143,7 +168,7 @@ def test_sigterm_drains(medium):
 
 
 def test_many_clients_of_which_some_hang_up(medium):
-    budget = 330 * MiB
+    budget = 370 * MiB
     expected = LLM(medium).generate([[token] for token in range(48)], max_tokens=8)
 
     def client(token):

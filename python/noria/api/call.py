@@ -4,11 +4,23 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
+from noria.api.errors import ApiError
 from noria.api.reply import Reply, ReplyParser
 from noria.api.tools import Tools
 from noria.completion import Stream, TokenLogprob
 from noria.llm import LLM
-from noria.prompter import Prepared
+from noria.multiplex import MOST_LOGPROBS
+from noria.prompter import Prepared, Prompt
+from noria.settings import GenerationOptions, merge_options
+
+# Log-probabilities take memory, so an answer that has them also has a limit.
+TOKENS_WITH_LOGPROBS = 4096
+
+
+def prepare(llm: LLM, prompt: Prompt, options: GenerationOptions) -> Prepared:
+    if options.get("logprobs") is not None:
+        options = merge_options({"max_tokens": TOKENS_WITH_LOGPROBS}, options)
+    return llm.prepare(prompt, **options)
 
 
 @dataclass
@@ -29,6 +41,12 @@ class Call:
     ) -> None:
         self.prompt_tokens = sum(len(prompt.token_ids) for prompt in prompts)
         self.requests = [prompt for prompt in prompts for _ in range(n)]
+        self.most_logprobs = sum(request.most_logprobs for request in self.requests)
+        if self.most_logprobs > MOST_LOGPROBS:
+            raise ApiError(
+                f"this asks for over {MOST_LOGPROBS} log-probabilities; lower max_tokens, n or their number",
+                param="logprobs",
+            )
         self.streams: list[Stream] = []
         self.first_token_ns: int | None = None
         self._n = n

@@ -5,10 +5,10 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
-from noria.api.errors import ApiError, Shape
+from noria.api.errors import ApiError, Items, Shape
 
 MOST_MESSAGES = 10_000
-Stops = Annotated[list[Annotated[str, Field(min_length=1, max_length=256)]], Field(max_length=32)]
+Stops = Annotated[Items[Annotated[str, Field(min_length=1, max_length=256)]], Field(max_length=32)]
 
 
 class Function(Shape):
@@ -57,8 +57,8 @@ class PastCall(Shape):
 
 class Message(Shape):
     role: Literal["system", "developer", "user", "assistant", "tool"]
-    content: str | list[dict[str, Any]] = ""
-    tool_calls: list[PastCall] = Field(default_factory=list)
+    content: str | Items[dict[str, Any]] = ""
+    tool_calls: Items[PastCall] = Field(default_factory=list)
     tool_call_id: str | None = None
     name: str | None = None
     tool_name: str | None = None

@@ -1,10 +1,18 @@
 """Checks a request's body against its model, and names what is wrong."""
 
-from typing import Any, TypeVar
+from typing import Annotated, Any, TypeVar
 
-from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
 
 from noria._core import NoriaError
+from noria.json_size import DEEPEST, size_of
+
+# Each costs far more memory than its text, and so does each fault.
+MOST_CONTAINERS = 40_000
+MOST_MEMBERS = 64
+
+Item = TypeVar("Item")
+Items = Annotated[list[Item], Field(fail_fast=True)]
 
 
 class ApiError(NoriaError):
@@ -27,6 +35,8 @@ class Shape(BaseModel):
     def _without_nulls(cls, members: Any) -> Any:
         if not isinstance(members, dict):
             return members
+        if len(members) > MOST_MEMBERS:
+            raise ValueError(f"it has more than {MOST_MEMBERS} members")
         return {name: value for name, value in members.items() if value is not None}
 
 
@@ -34,6 +44,9 @@ Body = TypeVar("Body", bound=Shape)
 
 
 def parse(shape: type[Body], body: Any) -> Body:
+    depth, containers = size_of(body)
+    if depth > DEEPEST or containers > MOST_CONTAINERS:
+        raise ApiError(f"a body may have {MOST_CONTAINERS} objects and lists, nested {DEEPEST} deep")
     try:
         return shape.model_validate(body)
     except ValidationError as error:

@@ -7,9 +7,9 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
-from noria.api.call import Call, Delta
+from noria.api.call import Call, Delta, prepare
 from noria.api.chat_parts import MOST_MESSAGES, Message, Stops, Tool
-from noria.api.errors import ApiError, Shape, refuse_unless
+from noria.api.errors import ApiError, Items, Shape, refuse_unless
 from noria.api.openai_replies import chat_logprobs
 from noria.api.openai_requests import Count, Penalty, Top
 from noria.api.tools import tools_for
@@ -85,7 +85,7 @@ class Request(Shape):
         refuse_unless(self.think in (None, True, False, "medium"), "think", "; it has true and false")
         schema = {"type": "object"} if self.format == "json" else self.format or None
         return merge_options(
-            merge_options(defaults, self.options.for_noria()),
+            merge_options(defaults | {"stop": None} if schema else defaults, self.options.for_noria()),
             {
                 "json_schema": schema,
                 "think": None if self.think is None else bool(self.think),
@@ -99,8 +99,8 @@ class Request(Shape):
 
 
 class ChatRequest(Request):
-    messages: Annotated[list[Message], Field(max_length=MOST_MESSAGES)] = Field(default_factory=list)
-    tools: Annotated[list[Tool], Field(max_length=512)] = Field(default_factory=list)
+    messages: Annotated[Items[Message], Field(max_length=MOST_MESSAGES)] = Field(default_factory=list)
+    tools: Annotated[Items[Tool], Field(max_length=512)] = Field(default_factory=list)
 
     def call(self, llm: LLM, defaults: GenerationOptions) -> Call:
         if not self.messages:
@@ -113,7 +113,7 @@ class ChatRequest(Request):
             self.generation(defaults), {"tools": [tool.for_template() for tool in self.tools]}
         )
         return Call(
-            [llm.prepare([message.for_template() for message in self.messages], **options)],
+            [prepare(llm, [message.for_template() for message in self.messages], options)],
             is_chat=True,
             tools=tools,
         )
@@ -134,8 +134,8 @@ class GenerateRequest(Request):
         if not self.prompt:
             return Call([])
         options = self.generation({**defaults, "system": None, "think": None} if self.raw else defaults)
-        prepared = llm.prepare(
-            self.prompt, **merge_options(options, {"system": self.system or None, "raw": self.raw})
+        prepared = prepare(
+            llm, self.prompt, merge_options(options, {"system": self.system or None, "raw": self.raw})
         )
         return Call([prepared], is_chat=prepared.is_turn)
 

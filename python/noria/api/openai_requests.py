@@ -2,16 +2,17 @@
 
 from typing import Annotated, Any, Literal, cast
 
-from pydantic import Field
+from pydantic import Field, field_validator
 
-from noria.api.call import Call
+from noria.api.call import Call, prepare
 from noria.api.chat_parts import MOST_MESSAGES, Message, Stops, Tool
-from noria.api.errors import ApiError, Shape, refuse_unless
+from noria.api.errors import ApiError, Items, Shape, refuse_unless
 from noria.api.tools import Tools, tools_for
 from noria.llm import LLM
 from noria.settings import GenerationOptions, merge_options
 
 MOST_ANSWERS = 128
+MOST_BIASES = 4096
 COMPLETION_TOKENS = 16
 
 Count = Annotated[int, Field(ge=0, lt=1 << 31)]
@@ -83,6 +84,13 @@ class Request(Shape):
     prompt_cache_key: Any = None
     prompt_cache_retention: Any = None
 
+    @field_validator("logit_bias", mode="before")
+    @classmethod
+    def _few_enough(cls, biases: Any) -> Any:
+        if isinstance(biases, dict) and len(biases) > MOST_BIASES:
+            raise ValueError(f"it has more than {MOST_BIASES} tokens")
+        return biases
+
     def options(self, defaults: GenerationOptions) -> GenerationOptions:
         given = cast(GenerationOptions, self.model_dump(include=SAME_NAMES))
         given["top_p"] = None if self.top_p is None else max(self.top_p, 1e-9)
@@ -91,7 +99,8 @@ class Request(Shape):
         given["stop"] = self.stop or None
         given["logit_bias"] = {int(token): bias for token, bias in (self.logit_bias or {}).items()} or None
         given["json_schema"] = self.response_format.as_schema() if self.response_format else None
-        return merge_options(defaults, given)
+        is_free = given["json_schema"] is None and self.stop is None
+        return merge_options(defaults if is_free else defaults | {"stop": None}, given)
 
     def call(self, llm: LLM, defaults: GenerationOptions) -> Call:
         raise NotImplementedError
@@ -111,16 +120,16 @@ class TemplateOptions(Shape):
 
 
 class ChatRequest(Request):
-    messages: Annotated[list[Message], Field(min_length=1, max_length=MOST_MESSAGES)]
+    messages: Annotated[Items[Message], Field(min_length=1, max_length=MOST_MESSAGES)]
     max_completion_tokens: Count | None = None
     logprobs: bool = False
     top_logprobs: Top | None = None
-    tools: Annotated[list[Tool], Field(max_length=512)] = Field(default_factory=list)
+    tools: Annotated[Items[Tool], Field(max_length=512)] = Field(default_factory=list)
     tool_choice: Literal["none", "auto", "required"] | NamedTool = "auto"
     parallel_tool_calls: bool = True
     reasoning_effort: str | None = None
     chat_template_kwargs: TemplateOptions = Field(default_factory=TemplateOptions)
-    modalities: list[Literal["text"]] | None = None
+    modalities: Items[Literal["text"]] | None = None
     prediction: Any = None  # It only speeds an answer up.
 
     def call(self, llm: LLM, defaults: GenerationOptions) -> Call:
@@ -144,7 +153,7 @@ class ChatRequest(Request):
         )
         tools = self._tools(llm, options)
         messages = [message.for_template() for message in self.messages]
-        return Call([llm.prepare(messages, **options)], self.n, is_chat=True, tools=tools)
+        return Call([prepare(llm, messages, options)], self.n, is_chat=True, tools=tools)
 
     def _tools(self, llm: LLM, options: GenerationOptions) -> Tools | None:
         """Adds to the options what they need."""
@@ -169,12 +178,13 @@ class ChatRequest(Request):
         )
         tools = tools_for(llm, schemas, choice != "auto", None if self.parallel_tool_calls else 1)
         options["tools"] = [tool.for_template() for tool in self.tools]
-        options["json_schema"] = None if choice == "auto" else tools.schema()
+        if choice != "auto":
+            options |= {"json_schema": tools.schema(), "stop": self.stop or None}
         return tools
 
 
 class CompletionRequest(Request):
-    prompt: str | list[int] | Annotated[list[str | list[int]], Field(max_length=MOST_ANSWERS)]
+    prompt: str | Items[int] | Annotated[Items[str | Items[int]], Field(max_length=MOST_ANSWERS)]
     echo: bool = False
     logprobs: Top | None = None
     best_of: int | None = None
@@ -193,7 +203,7 @@ class CompletionRequest(Request):
         options = self.options(merge_options({"max_tokens": COMPLETION_TOKENS}, defaults))
         options |= {"raw": True, "system": None, "think": None, "logprobs": self.logprobs}
         options["prompt_logprobs"] = self.logprobs if self.echo else None
-        return Call([llm.prepare(prompt, **options) for prompt in self.prompts], self.n)
+        return Call([prepare(llm, prompt, options) for prompt in self.prompts], self.n)
 
 
 ENDPOINTS: dict[str, type[Request]] = {

@@ -1,8 +1,9 @@
 """Turns items into results, on one engine."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import closing, suppress
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass
+from itertools import takewhile
 from typing import Any, cast
 
 from noria._core import NoriaError, ShortageError
@@ -19,7 +20,7 @@ from noria.multiplex import multiplex
 from noria.settings import GenerationOptions, merge_options
 
 # What the open rows and their results may take.
-OWN_BYTES = 24 << 20
+OWN_BYTES = 48 << 20
 
 Started = tuple[Sequence[Stream], Callable[[], Outcome]]
 
@@ -51,25 +52,49 @@ class Answerer:
                 "this model always reasons first, so --choices cannot work; use --json-schema with an enum"
             )
 
-    def answer(self, items: Iterable[Item]) -> Iterator[list[Result]]:
+    def answer(self, items: Iterable[Item]) -> Generator[list[Result], None, None]:
         """Yields after each pass."""
 
+        shortages: list[ShortageError] = []
+
+        # A shortage is no fault of the row's, and must not become its result. The open rows still finish.
+        @contextmanager
+        def noting_shortage(item: Item) -> Iterator[None]:
+            try:
+                yield
+            except ShortageError as error:
+                shortages.append(ShortageError(f"line {item.line}: {error}"))
+
         def groups() -> Iterator[tuple[tuple[Item, Started], Sequence[Stream]]]:
-            for item in items:
-                started = self._start(item)
-                yield (item, started), started[0]
+            for item in takewhile(lambda _: not shortages, items):
+                with noting_shortage(item):
+                    started = self._start(item)
+                    yield (item, started), started[0]
 
         with closing(multiplex(self._llm._driver, groups())) as passes:
             for ended in passes:
-                yield [result_of(item, self._finish(*started), self._recipe.form) for item, started in ended]
+                results = []
+                for item, started in ended:
+                    with noting_shortage(item):
+                        results.append(result_of(item, self._finish(*started), self._recipe.form))
+                yield results
+        if shortages:
+            raise shortages[0]
 
     @staticmethod
     def _failure(error: NoriaError) -> Outcome:
-        if isinstance(error, ShortageError):  # That is no fault of the row's, and must not become its result.
+        if isinstance(error, ShortageError):
             raise error
         return Outcome(error=str(error))
 
     def _finish(self, streams: Sequence[Stream], outcome: Callable[[], Outcome]) -> Outcome:
+        plan = self._llm.plan
+        if plan.context < plan.model_context and any(
+            stream.completion and stream.completion.cut_by == "context" for stream in streams
+        ):
+            raise ShortageError(
+                f"the answer needs more than the {plan.context} tokens that this memory budget has room for"
+            )
         error = next((stream.error for stream in streams if stream.error), None)
         return self._failure(error) if error else outcome()
 

@@ -11,10 +11,10 @@ from typing import Any
 
 from noria._core import NoriaError
 from noria.batch.answering import Recipe
-from noria.batch.output import Output
+from noria.batch.output import Output, Taken
 from noria.batch.progress import Progress
 from noria.batch.results import Format, format_for
-from noria.batch.source import InputChanged, Item, Source
+from noria.batch.source import Item, Source
 from noria.batch.state import LAYOUT, State
 from noria.batch.workers import ModelMark, Workers
 from noria.database import open_database
@@ -23,11 +23,6 @@ from noria.settings import EngineSettings, GenerationOptions
 STATE_SUFFIX = ".job"
 ERRORS_SHOWN = 3
 MOST_PREVIEWS = 100
-THE_INPUT = "the input"
-
-
-class JobChanged(NoriaError):
-    pass
 
 
 @dataclass(frozen=True)
@@ -87,7 +82,7 @@ class Runner:
         if not target.parent.is_dir():
             raise NoriaError(f"there is no folder {output_path.parent}")
         if target.exists() and (not target.is_file() or (target.stat().st_size and not state_path.exists())):
-            raise LAYOUT.foreign(output_path)
+            raise Taken(str(LAYOUT.foreign(output_path)))
         mark = self._workers.mark
         with open_database(state_path, LAYOUT, state_path) as database:
             state = State(database)
@@ -109,15 +104,14 @@ class Runner:
         self, state: State, output: Output, source: Source, mark: ModelMark, form: Format, restart: bool
     ) -> None:
         """Leaves only results that hold for this order."""
-        identity = {THE_INPUT: source.digest, "the model": mark.digest} | self._order.identity()
+        identity = {"the input": source.digest, "the model": mark.digest} | self._order.identity()
         saved, stamps = state.fact("identity") or {}, state.fact("stamps") or {}
         changed = [name for name in saved | identity if saved.get(name) != identity.get(name)]
         if stamps.get(mark.place, mark.stamps) != mark.stamps and "the model" not in changed:
             changed.append("the model")
         if state.totals().rows and not restart:
             if changed:
-                kind = InputChanged if changed == [THE_INPUT] else JobChanged
-                raise kind(
+                raise Taken(
                     f"{' and '.join(changed)} changed since this output was begun; "
                     "undo that to resume it, name another output, or add --restart to discard it"
                 )
@@ -145,6 +139,7 @@ class Runner:
             return (item for item in islice(source.items(), end) if is_fresh or not state.has(item.index))
 
         with closing(self._workers.answer(recipe, missing(), end - progress.done)) as passes:
+            progress.start_clock()
             for results in passes:
                 if results:
                     source.check_unchanged()

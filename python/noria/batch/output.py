@@ -13,6 +13,10 @@ from noria.files import sync_folder
 from noria.prompt_file import LONGEST_LINE
 
 
+class Taken(NoriaError):
+    """The output holds something else."""
+
+
 class Output:
     def __init__(self, path: Path, state: State) -> None:
         """Finds how much of the file is right. One that holds anything else is refused."""
@@ -48,7 +52,7 @@ class Output:
         rest = file.read(LONGEST_LINE).rstrip(b"\0")
         is_torn_row = self._size > 0 and rest.startswith(b"{") and b"\n" not in rest
         if rest and not is_torn_row:
-            raise NoriaError(
+            raise Taken(
                 f"{self._path} has been edited or replaced since this job wrote it; "
                 "move it away, and this command will write it again from the saved results"
             )

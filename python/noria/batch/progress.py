@@ -36,6 +36,10 @@ class Progress:
         tokens = self._count_tokens()
         return (self._finished_tokens if tokens is None else tokens - self._earlier_tokens) / self.seconds
 
+    def start_clock(self) -> None:
+        """Opening the model says nothing about the time that rows take."""
+        self._start = time.monotonic()
+
     def add(self, rows: int, tokens: int) -> None:
         self.done += rows
         self._finished_tokens += tokens

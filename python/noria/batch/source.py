@@ -1,6 +1,7 @@
 """A job's input, as numbered items."""
 
 import hashlib
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -53,7 +54,9 @@ class Item:
     def id(self) -> Any:
         """By default, its place among the rows, from 1."""
         given = next((value for name, value in self.fields.items() if folded(name) == "id"), None)
-        return self.index + 1 if given in (None, "") else given
+        # Python writes NaN for a missing value.
+        is_missing = given in (None, "") or (isinstance(given, float) and not math.isfinite(given))
+        return self.index + 1 if is_missing else given
 
 
 class Source:
@@ -75,7 +78,7 @@ class Source:
         self.is_openai = False
         for item in self.items():
             self.rows += 1
-            self.is_openai |= item.prompt is None and "body" in item.fields and self._template is None
+            self.is_openai |= item.prompt is None and not item.fault
             if len(columns) <= MOST_COLUMNS:
                 columns |= dict.fromkeys(item.fields)
         self.columns = list(columns)
@@ -90,7 +93,7 @@ class Source:
             raise InputChanged(f"{self.path} changed while it was being read")
 
     def items(self) -> Iterator[Item]:
-        records = self._table.rows() if self._table else read_records(self.path, self._encoding)
+        records = self._table.rows() if self._table else read_records(self.path, self._encoding, lenient=True)
         for index, (line, record) in enumerate(records):
             if isinstance(record, BadRow):
                 yield Item(index, line, record.fields, fault=record.cause)
@@ -108,7 +111,7 @@ class Source:
             ), {}
         if isinstance(record, str):
             return record, {}
-        if "body" in record and ("custom_id" in record or "url" in record):
+        if isinstance(record.get("body"), dict) and not record.keys() & {"prompt", "messages"}:
             return None, {}
         row = row_of(line, record)
         if isinstance(row, BadRow):

@@ -20,8 +20,8 @@ MOST_COLUMNS = 4096
 
 def _cells(row: Sequence[str]) -> list[str]:
     """Without the empty ones at the end."""
-    cells = [cell.strip() for cell in row]
-    while cells and not cells[-1]:
+    cells = list(row)
+    while cells and not cells[-1].strip():
         cells.pop()
     return cells
 
@@ -46,7 +46,8 @@ class TableFile:
                 f"{path} has no header with {' and '.join(map(repr, needed)):.200}: {cause}. "
                 'Name its columns in --template, such as "Label this: {text}"; {{ and }} are plain braces'
             )
-        self._header_end, _, self.separator, self._header = min(found)
+        self._header_end, _, self.separator, self._given_header = min(found)
+        self._header = [name.strip() for name in self._given_header]
         if SURROGATE.search("".join(self._header)):
             raise NoriaError(f"{path}, line {self._header_end}: {NOT_TEXT}")
         if len(self._header) > MOST_COLUMNS:
@@ -90,7 +91,7 @@ class TableFile:
                     ) from None
                 yield line, BadRow(line, f"its quotes do not match ({error})")
                 continue
-            if cells and (cells != self._header or len(cells) == 1):
+            if cells and (cells != self._given_header or len(cells) == 1):
                 yield line, self._row(line, cells)
 
     def _row(self, line: int, cells: list[str]) -> dict[str, str] | BadRow:

@@ -11,7 +11,8 @@ from contextlib import suppress
 from pathlib import Path
 
 from noria._core import NoriaError
-from noria.batch.job import JobChanged, Runner, Summary
+from noria.batch.job import Runner, Summary
+from noria.batch.output import Taken
 from noria.batch.source import TABLE_SUFFIXES, InputChanged, Source
 from noria.compression.source import stamp
 from noria.files import sync_folder
@@ -23,6 +24,9 @@ QUIET_SECONDS = 3.0
 # Unfinished downloads, and editors' own files, have other names.
 SUFFIXES = (*JSON_SUFFIXES, *TABLE_SUFFIXES, ".txt")
 HIDDEN = (".", "~")
+
+# That leaves room for the suffixes of its results.
+LONGEST_NAME = 220
 
 
 def is_being_written(path: Path) -> bool:
@@ -84,30 +88,26 @@ class Watcher:
             if stamp(path) != self._seen[path][0] or not path.stat().st_size or is_being_written(path):
                 return None
             try:
+                if len(os.fsencode(path.name)) > LONGEST_NAME:
+                    raise NoriaError(f"its name is longer than {LONGEST_NAME} bytes")
                 source = self._open_source(path)
             except InputChanged:
                 raise
             except NoriaError as error:
                 return self._reject(path, error)
             for done in self._free_names("done", path):
-                with suppress(JobChanged):  # What another model or setting began stays as it is.
-                    summary = self._run(source, self._folder / "results" / _result_name(done))
+                with suppress(Taken):  # The results of another file, model or setting stay as they are.
+                    summary = self._runner.run(source, self._folder / "results" / _result_name(done))
                     source.check_unchanged()
                     self._move(path, done)
                     return summary
         return None
 
-    def _run(self, source: Source, output: Path) -> Summary:
-        try:
-            return self._runner.run(source, output)
-        except InputChanged:
-            source.check_unchanged()
-            # An earlier state of this file was begun, and was never finished.
-            return self._runner.run(source, output, restart=True)
-
     def _reject(self, path: Path, error: NoriaError) -> NoriaError:
         place = next(self._free_names("failed", path))
-        place.with_name(f"{place.name}.error").write_text(f"{error}\n", "utf-8", "backslashreplace")
+        place.with_name(os.fsdecode(os.fsencode(place.name)[:LONGEST_NAME]) + ".error").write_text(
+            f"{error}\n", "utf-8", "backslashreplace"
+        )
         self._move(path, place)
         return error
 

@@ -64,7 +64,7 @@ class OwnEngine:
         self, recipe: Recipe, items: Iterable[Item], count: int
     ) -> Generator[list[Result], None, None]:
         self._llm = self._llm or self._open_model(self._folder)
-        yield from Answerer(self._llm, recipe).answer(items)
+        return Answerer(self._llm, recipe).answer(items)
 
     def tokens_so_far(self) -> int:
         stats = self._llm.stats if self._llm else None

@@ -4,6 +4,7 @@ import asyncio
 import json
 import secrets
 import time
+from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -18,7 +19,7 @@ from noria.api.call import Call, Delta
 from noria.api.errors import ApiError, parse
 from noria.llm import LLM
 from noria.server.metrics import Metrics
-from noria.server.places import LARGEST_BODY, Load, Places
+from noria.server.places import LARGEST_BODY, Places
 from noria.server.pump import Pump, Ticket
 from noria.server.responses import error_for, error_response, frame, is_ollama, json_response
 from noria.settings import GenerationOptions
@@ -62,7 +63,7 @@ class Exchanges:
             self.metrics.errors.labels(refusal.status).inc()
             await error_response(path, refusal)(scope, receive, send)
 
-    async def _read(self, request: Request, load: Load) -> bytearray:
+    async def _read(self, request: Request, load: Counter[str]) -> bytearray:
         too_large = ApiError(f"the body is larger than the limit of {format_size(LARGEST_BODY)}", 413)
         if int(request.headers.get("content-length", 0)) > LARGEST_BODY:
             raise too_large
@@ -95,13 +96,15 @@ class Exchanges:
         )
         return call, replies, request.stream
 
-    async def _answer(self, scope: Scope, body: bytearray, load: Load, receive: Receive, send: Send) -> None:
+    async def _answer(
+        self, scope: Scope, body: bytearray, load: Counter[str], receive: Receive, send: Send
+    ) -> None:
         loop = asyncio.get_running_loop()
         start = time.monotonic_ns()
         call, replies, is_streamed = await loop.run_in_executor(
             self._preparer, self._prepare, scope["path"], body
         )
-        self.places.take(load, answers=len(call.requests) - 1)
+        self.places.take(load, answers=len(call.requests) - 1, logprobs=call.most_logprobs)
         news = asyncio.Queue[News]()
 
         def deliver(item: list[Delta] | ApiError, is_last: bool) -> None:

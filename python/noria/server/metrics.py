@@ -57,7 +57,7 @@ class Metrics(Collector):
 
     def collect(self) -> Iterator[Metric]:
         yield GaugeMetricFamily(
-            "noria_open_answers", "Answers that are queued or under way", self._places.load.answers
+            "noria_open_answers", "Answers that are queued or under way", self._places.load["answers"]
         )
         yield GaugeMetricFamily("noria_memory_budget_bytes", "The memory budget", self._memory_bytes)
         yield GaugeMetricFamily(

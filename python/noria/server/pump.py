@@ -13,9 +13,12 @@ from noria.api.openai_replies import as_api_error
 from noria.completion import Stream
 from noria.llm import LLM
 
-# Requests that are sent together arrive a little apart, and the first pass may be long.
-GATHERING_SECONDS = 0.004
-LONGEST_GATHERING_SECONDS = 0.05
+# Requests that are sent together arrive a little apart, so an idle engine waits a share of a pass.
+GATHERING_SHARE = 0.04
+LEAST_GATHERING_SECONDS = 0.004
+MOST_GATHERING_SECONDS = 0.1
+MOST_GATHERED = 64
+USUAL_DISK_BYTES_PER_S = 3e9
 
 
 @dataclass(eq=False)
@@ -57,9 +60,13 @@ class Pump:
             raise _NobodyLeft
 
     def run(self, llm: LLM) -> None:
+        pass_seconds = llm.plan.read_bytes_per_token / USUAL_DISK_BYTES_PER_S
+        gathering_seconds = min(
+            LEAST_GATHERING_SECONDS + GATHERING_SHARE * pass_seconds, MOST_GATHERING_SECONDS
+        )
         while True:
             self.stats = llm.stats
-            for ticket in self._take_arrivals():
+            for ticket in self._take_arrivals(gathering_seconds):
                 try:
                     ticket.call.start(llm)
                     self._running.append(ticket)
@@ -69,12 +76,11 @@ class Pump:
                 return
             self._advance()
 
-    def _take_arrivals(self) -> list[Ticket]:
+    def _take_arrivals(self, gathering_seconds: float) -> list[Ticket]:
         with self._changed:
             if not self._running:
                 self._changed.wait_for(lambda: self._arrived or self._is_stopping)
-                deadline = time.monotonic() + LONGEST_GATHERING_SECONDS
-                while time.monotonic() < deadline and self._changed.wait(GATHERING_SECONDS):
+                while len(self._arrived) < MOST_GATHERED and self._changed.wait(gathering_seconds):
                     pass
             arrived, self._arrived = self._arrived, []
         return [ticket for ticket in arrived if not ticket.is_abandoned]
