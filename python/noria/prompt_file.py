@@ -67,12 +67,19 @@ def read_records(
     if suffix in OTHER_SUFFIXES:
         raise NoriaError(f"{path} is a {suffix} file; give {FORMATS}")
     is_json = True if suffix in JSON_SUFFIXES else None
+    is_first = True
     for number, line in enumerate((_lines if lenient else read_lines)(path, encoding), start=1):
         if isinstance(line, BadRow):
             yield number, line
         if isinstance(line, BadRow) or not (line := line.strip()):
             continue
         looks_like_json = JSON_ROW.match(line) is not None
+        is_whole_document = line in ("{", "[") or (line[0] == "[" and looks_like_json)
+        if lenient and is_first and is_whole_document:  # Each of its lines would be a bad row.
+            raise NoriaError(
+                f"{path} is one JSON document; give JSON Lines, with one whole object on each line"
+            )
+        is_first = False
         if is_json is None:
             is_json = looks_like_json or line in ("{", "[")
         if SURROGATE.search(line):

@@ -171,9 +171,24 @@ def test_choices_have_the_probabilities_of_their_tokens(smollm, tmp_path):
     )
 
 
-def test_with_a_schema_each_row_is_valid_or_an_error(tiny, tmp_path):
+@pytest.mark.parametrize("indent", [None, 2])
+def test_one_json_document_is_refused_whole(tiny, tmp_path, indent):
+    (tmp_path / "in.json").write_text(json.dumps([{"prompt": "Hi"}], indent=indent))
+    with pytest.raises(NoriaError, match="give JSON Lines"):
+        batch(tiny, "in.json", "out.jsonl")
+
+
+@pytest.mark.parametrize("is_wrapped", [False, True])
+def test_with_a_schema_each_row_is_valid_or_an_error(tiny, tmp_path, is_wrapped):
     schema = {"type": "array", "items": {"type": "boolean"}, "maxItems": 4}
-    (tmp_path / "schema.json").write_text(json.dumps(schema), "utf-8-sig")
+    (tmp_path / "schema.json").write_text(
+        json.dumps(
+            {"type": "json_schema", "json_schema": {"name": "flags", "schema": schema}}
+            if is_wrapped
+            else schema
+        ),
+        "utf-8-sig",
+    )
     (tmp_path / "in.txt").write_text("Hi\n" * 40)
     batch(
         tiny,

@@ -102,7 +102,10 @@ def batch(
     if json_schema:
         if not json_schema.is_file():
             raise NoriaError(f"there is no file {json_schema}")
-        generation["json_schema"] = read_json(json_schema)
+        schema = read_json(json_schema)
+        # As a schema, OpenAI's wrappers would allow anything.
+        schema = schema.get("json_schema", schema)
+        generation["json_schema"] = schema.get("schema", schema) if isinstance(schema, dict) else schema
     if template is not None:
         Template(template)  # A worker would take this for each file's fault.
     encoding = _text_encoding(encoding)
