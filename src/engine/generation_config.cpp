@@ -66,7 +66,7 @@ GenerationConfig::GenerationConfig(const std::filesystem::path& folder, const Co
 
 Sampler GenerationConfig::sampler(const Sampling& wanted) const {
   const bool samples = samples_ || wanted.top_k || wanted.top_p || wanted.min_p;
-  const Sampler sampler{
+  Sampler sampler{
       .repetition_penalty = wanted.repetition_penalty.value_or(sampler_.repetition_penalty),
       .repetition_window = wanted.repetition_window,
       .presence_penalty = wanted.presence_penalty,

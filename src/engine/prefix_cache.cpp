@@ -51,8 +51,8 @@ void PrefixCache::keep(std::span<const Token> tokens, KvCache sequence) {
 }
 
 PrefixSearch PrefixCache::search(PrefixSearch search) {
-  for (auto entry = entries_.rbegin(); entry != entries_.rend(); ++entry)
-    search.consider(entry->tokens, entry->sequence);
+  std::for_each(entries_.rbegin(), entries_.rend(),
+                [&](const Entry& entry) { search.consider(entry.tokens, entry.sequence); });
   const auto is_best = [&](const Entry& entry) { return &entry.sequence == search.best(); };
   if (const auto best = std::find_if(entries_.begin(), entries_.end(), is_best); best != entries_.end())
     entries_.splice(entries_.end(), entries_, best);
