@@ -137,6 +137,11 @@ def test_only_a_bare_command_drops_turns_and_that_can_be_undone(tiny, tmp_path):
     assert contents(tmp_path / "chat") == ["one", "/clear"] and not contents(tmp_path / "chat", "system")
 
 
+def test_a_removed_system_prompt_no_longer_reaches_the_model(tiny):
+    removed = chat(tiny, ["/system -", "one"], "--system", "Be brief.", "--profile")
+    assert rows_read(removed) == [len(LLM(tiny).tokenize("one"))]
+
+
 def test_editing_ctrl_c_and_the_offer_to_save(smollm, tmp_path):
     with on_a_terminal(smollm, "--temperature", 0, "--draft", "none") as person:
         person.types("ount from 1 to 900: 1, 2, 3,\x01C\r")

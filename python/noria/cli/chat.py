@@ -40,7 +40,8 @@ def chat(
 ) -> None:
     """Chat in the terminal. Ctrl-C stops an answer, Ctrl-D ends the chat, and /help lists the commands."""
     settings = options.engine_settings(locals())
-    sampling = options.generation_options(locals())
+    # The conversation keeps the system prompt among its messages, where a command can remove it.
+    sampling = options.generation_options(locals() | {"system": None})
     with ExitStack() as files:
         # A file that will not do is refused before a long download.
         saved = files.enter_context(closing(SessionFile(session))) if session else None
