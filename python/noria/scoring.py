@@ -14,7 +14,7 @@ from noria._core import NoriaError
 from noria.answer_text import StopFilter
 from noria.completion import Stream
 from noria.driver import Submission
-from noria.prompter import common_length, is_chat, token_ids_of
+from noria.prompter import as_list, common_length, is_chat, token_ids_of
 from noria.settings import whole_number
 
 if TYPE_CHECKING:
@@ -98,7 +98,7 @@ def _inputs(texts: Any) -> tuple[list[Any], bool]:
     """Returns the inputs, and whether a list of them was given."""
     if _is_token(texts) or isinstance(texts, str | bytes | Mapping) or _is_pair(texts):
         return [texts], False
-    items = list(texts.tolist() if hasattr(texts, "tolist") else texts)
+    items = list(as_list(texts))
     if is_chat(items):
         raise NoriaError("to score a turn of a chat, give a tuple: (the messages before it, its text)")
     return ([items], False) if items and _is_token(items[0]) else (items, True)

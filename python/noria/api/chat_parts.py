@@ -8,6 +8,7 @@ from pydantic import Field
 from noria.api.errors import ApiError, Items, Shape
 
 MOST_MESSAGES = 10_000
+MOST_TOOLS = 512
 Stops = Annotated[Items[Annotated[str, Field(min_length=1, max_length=256)]], Field(max_length=32)]
 
 
@@ -86,3 +87,6 @@ class Message(Shape):
             "reasoning_content": self.reasoning_content or self.thinking,
         }
         return {name: value for name, value in message.items() if value is not None}
+
+
+ToolList = Annotated[Items[Tool], Field(max_length=MOST_TOOLS)]

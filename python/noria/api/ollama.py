@@ -8,10 +8,10 @@ from typing import Annotated, Any, Literal
 from pydantic import Field
 
 from noria.api.call import Call, Delta, prepare
-from noria.api.chat_parts import MOST_MESSAGES, Message, Stops, Tool
+from noria.api.chat_parts import MOST_MESSAGES, Message, Stops, ToolList
 from noria.api.errors import ApiError, Items, Shape, refuse_unless
 from noria.api.openai_replies import chat_logprobs
-from noria.api.openai_requests import Count, Penalty, Top
+from noria.api.openai_requests import Count, Penalty, Repetition, Temperature, Top
 from noria.api.tools import tools_for
 from noria.llm import LLM
 from noria.settings import GenerationOptions, merge_options
@@ -22,11 +22,11 @@ REPEAT_LAST_N = 64
 
 class Options(Shape):
     num_predict: Annotated[int, Field(ge=-2, lt=1 << 31)] = -1
-    temperature: Annotated[float, Field(ge=0, le=100)] | None = None
+    temperature: Temperature | None = None
     top_k: Count | None = None
     top_p: Annotated[float, Field(gt=0, le=1)] | None = None
     min_p: Annotated[float, Field(ge=0, le=1)] | None = None
-    repeat_penalty: Annotated[float, Field(ge=0.01, le=100)] | None = None
+    repeat_penalty: Repetition | None = None
     repeat_last_n: Annotated[int, Field(ge=-1, lt=1 << 31)] | None = None
     presence_penalty: Penalty | None = None
     frequency_penalty: Penalty | None = None
@@ -100,7 +100,7 @@ class Request(Shape):
 
 class ChatRequest(Request):
     messages: Annotated[Items[Message], Field(max_length=MOST_MESSAGES)] = Field(default_factory=list)
-    tools: Annotated[Items[Tool], Field(max_length=512)] = Field(default_factory=list)
+    tools: ToolList = Field(default_factory=list)
 
     def call(self, llm: LLM, defaults: GenerationOptions) -> Call:
         if not self.messages:

@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal, cast
 from pydantic import Field, field_validator
 
 from noria.api.call import Call, prepare
-from noria.api.chat_parts import MOST_MESSAGES, Message, Stops, Tool
+from noria.api.chat_parts import MOST_MESSAGES, Message, Stops, ToolList
 from noria.api.errors import ApiError, Items, Shape, refuse_unless
 from noria.api.tools import Tools, tools_for
 from noria.llm import LLM
@@ -17,6 +17,8 @@ COMPLETION_TOKENS = 16
 
 Count = Annotated[int, Field(ge=0, lt=1 << 31)]
 Penalty = Annotated[float, Field(ge=-2, le=2)]
+Repetition = Annotated[float, Field(ge=0.01, le=100)]
+Temperature = Annotated[float, Field(ge=0, le=100)]
 Top = Annotated[int, Field(ge=0, le=20)]
 
 # These are Noria's options too.
@@ -57,11 +59,11 @@ class ResponseFormat(Shape):
 
 class Request(Shape):
     max_tokens: Count | None = None
-    temperature: Annotated[float, Field(ge=0, le=100)] | None = None
+    temperature: Temperature | None = None
     top_p: Annotated[float, Field(ge=0, le=1)] | None = None
     top_k: Annotated[int, Field(ge=-1, lt=1 << 31)] | None = None
     min_p: Annotated[float, Field(ge=0, le=1)] | None = None
-    repetition_penalty: Annotated[float, Field(ge=0.01, le=100)] | None = None
+    repetition_penalty: Repetition | None = None
     presence_penalty: Penalty | None = None
     frequency_penalty: Penalty | None = None
     logit_bias: (
@@ -124,7 +126,7 @@ class ChatRequest(Request):
     max_completion_tokens: Count | None = None
     logprobs: bool = False
     top_logprobs: Top | None = None
-    tools: Annotated[Items[Tool], Field(max_length=512)] = Field(default_factory=list)
+    tools: ToolList = Field(default_factory=list)
     tool_choice: Literal["none", "auto", "required"] | NamedTool = "auto"
     parallel_tool_calls: bool = True
     reasoning_effort: str | None = None

@@ -7,7 +7,6 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from noria.api.errors import ApiError
-from noria.chat_template import ChatTemplate
 from noria.llm import LLM
 
 QWEN_MARK = "<tool_call>"
@@ -96,8 +95,7 @@ class Tools:
 
 def call_mark(llm: LLM) -> str | None:
     """See Tools.mark. None if Noria cannot read this model's calls."""
-    template = llm.tokenizer.template
-    source = template.source if isinstance(template, ChatTemplate) else ""
+    source = llm.tokenizer.template_source
     # GLM has Qwen's mark, and another form inside it.
     if QWEN_MARK in source and "<arg_key>" not in source:
         return QWEN_MARK

@@ -9,6 +9,7 @@ from collections.abc import Generator, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import cached_property
+from itertools import islice
 from typing import Any
 
 from noria import _core
@@ -101,7 +102,7 @@ class Cluster:
         self, recipe: Recipe, items: Iterable[Item], count: int
     ) -> Generator[list[Result], None, None]:
         tasks = _tasks(items, min(math.ceil(count / self._workers), MOST_OPEN_STREAMS))
-        while wave := [task for _, task in zip(range(WAVE_TASKS * self._workers), tasks, strict=False)]:
+        while wave := list(islice(tasks, WAVE_TASKS * self._workers)):
             answered = ray.data.from_items(wave, override_num_blocks=len(wave)).map_batches(
                 Worker,
                 fn_constructor_args=(self._model, self._settings, self.mark.digest, recipe),

@@ -133,7 +133,7 @@ class Runner:
     ) -> None:
         options = self._order.options | {"today": datetime.fromisoformat(state.fact("today"))}
         recipe = Recipe(options, self._order.choices, form, state.fact("model_name"))
-        is_fresh = state.totals().rows == 0
+        is_fresh = progress.done == 0
 
         def missing() -> Iterator[Item]:
             return (item for item in islice(source.items(), end) if is_fresh or not state.has(item.index))

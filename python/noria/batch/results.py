@@ -13,6 +13,7 @@ from typing import Any, NamedTuple, Protocol
 from noria._core import NoriaError
 from noria.batch.source import TABLE_SUFFIXES, Item, Source
 from noria.batch.table_file import MOST_COLUMNS, unique_names
+from noria.batch.template import as_text
 from noria.prompt_file import OTHER_SUFFIXES
 
 FORMULA = re.compile(r"\s*[=+\-@\uff1d\uff0b\uff0d\uff20]|[\t\r]")
@@ -102,9 +103,8 @@ class Table:
 
     def __post_init__(self) -> None:
         names = unique_names([*self.columns, "answer", *self.more, "finish_reason", "error"])
-        self.header = codecs.BOM_UTF8 + self._row(
-            names
-        )  # Without the mark, Excel takes it for a legacy encoding.
+        # Without the mark, Excel takes it for a legacy encoding.
+        self.header = codecs.BOM_UTF8 + self._row(names)
 
     def write(self, item: Item, outcome: Outcome) -> bytes:
         own = [outcome.text, *map(outcome.more.get, self.more), outcome.finish_reason]
@@ -112,14 +112,7 @@ class Table:
         return self._row([*map(item.fields.get, self.columns), *own, error])
 
     def _row(self, values: Sequence[Any]) -> bytes:
-        cells = [
-            value
-            if isinstance(value, str)
-            else ""
-            if value is None
-            else json.dumps(value, ensure_ascii=False)
-            for value in values
-        ]
+        cells = ["" if value is None else as_text(value) for value in values]
         safe = [f"'{cell}" if FORMULA.match(cell) and not NUMBER.fullmatch(cell) else cell for cell in cells]
         csv.writer(text := io.StringIO(), delimiter=self.separator, quoting=csv.QUOTE_ALL).writerow(safe)
         return text.getvalue().encode(errors="backslashreplace")

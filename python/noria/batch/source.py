@@ -17,19 +17,19 @@ TABLE_SUFFIXES = (".csv", ".tsv")
 
 # What a row of plain JSON may set for itself.
 ROW_OPTIONS = (
-    *(
-        "max_tokens",
-        "temperature",
-        "top_k",
-        "top_p",
-        "min_p",
-        "seed",
-        "stop",
-        "system",
-        "think",
-        "json_schema",
-    ),
-    *("repetition_penalty", "presence_penalty", "frequency_penalty"),
+    "max_tokens",
+    "temperature",
+    "top_k",
+    "top_p",
+    "min_p",
+    "seed",
+    "stop",
+    "system",
+    "think",
+    "json_schema",
+    "repetition_penalty",
+    "presence_penalty",
+    "frequency_penalty",
 )
 # These would change an answer, and are for OpenAI's format.
 OPENAI_ONLY = ("tools", "tool_choice", "response_format", "logit_bias", "max_completion_tokens")

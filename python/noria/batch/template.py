@@ -14,6 +14,10 @@ def folded(name: str) -> str:
     return " ".join(name.casefold().split())
 
 
+def as_text(value: Any) -> str:
+    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+
+
 class Template:
     """Unlike str.format, it takes any name, reaches no attribute, and never reads a field's text as marks."""
 
@@ -30,7 +34,7 @@ class Template:
             value = fields.get(name, by_name.get(folded(name)))
             if value is None:
                 raise NoriaError(f"it has no {name!r} for the template")
-            values[name] = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+            values[name] = as_text(value)
         if not any(value.strip() for value in values.values()):
             raise NoriaError(f"its {' and '.join(map(repr, self.names))} is empty")
         return MARK.sub(lambda mark: values[mark[1]] if mark[1] else mark[0][0], self._text)

@@ -18,7 +18,6 @@ from starlette.routing import Route
 from noria.api import ollama, openai_requests
 from noria.api.errors import ApiError
 from noria.api.tools import call_mark
-from noria.chat_template import ChatTemplate
 from noria.llm import LLM
 from noria.server.exchange import Exchanges
 from noria.server.guard import Access, Guard
@@ -29,8 +28,7 @@ LOCAL_ORIGINS = r"\w+://(localhost|127\.0\.0\.1|\[::1\])(:\d+)?"
 
 def _descriptions(llm: LLM, name: str) -> dict[tuple[str, str], Any]:
     """The bodies that never change, by method and path."""
-    plan, template = llm.plan, llm.tokenizer.template
-    source = template.source if isinstance(template, ChatTemplate) else ""
+    plan, source = llm.plan, llm.tokenizer.template_source
     model = {
         "id": name,
         "object": "model",

@@ -79,6 +79,11 @@ class Tokenizer:
         tokens = (self._vocabulary.token_id(name) for name in names if name and name.isprintable())
         return [token for token in tokens if token is not None]
 
+    @property
+    def template_source(self) -> str:
+        """Empty for a built-in chat format, or for none."""
+        return self.template.source if isinstance(self.template, ChatTemplate) else ""
+
     def fewest_tokens(self, text: str, enough: int) -> int:
         """A lower bound on a text's tokens, found in little memory. Counting stops past `enough`.
 
