@@ -1,5 +1,5 @@
 # An object of its own, since the tests link it with other forms of the library.
-add_library(bindings OBJECT module.cpp compress.cpp gguf.cpp)
+add_library(bindings OBJECT module.cpp compress.cpp gguf.cpp train.cpp)
 noria_configure(bindings)
 set_target_properties(bindings PROPERTIES CXX_VISIBILITY_PRESET hidden)
 

@@ -5,21 +5,18 @@
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
 
+#include "listener.h"
+
 namespace nb = nanobind;
 using namespace nb::literals;
 
 namespace noria {
 namespace {
 
-// Python runs its signal handlers only when asked.
 void write_interruptibly(const Compressor& compressor, size_t file, const std::filesystem::path& folder,
                          const nb::object& listener) {
   const nb::gil_scoped_release no_gil;
-  compressor.write(file, folder, [&listener](double share) {
-    const nb::gil_scoped_acquire gil;
-    if (PyErr_CheckSignals() != 0) throw nb::python_error();
-    listener(share);
-  });
+  compressor.write(file, folder, interruptible<double>(listener));
 }
 
 }  // namespace

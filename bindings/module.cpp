@@ -12,8 +12,10 @@
 
 #include "base/sizes.h"
 #include "gguf.h"
+#include "listener.h"
 #include "noria/engine.h"
 #include "noria/machine.h"
+#include "noria/train.h"
 
 namespace nb = nanobind;
 using namespace nb::literals;
@@ -21,6 +23,7 @@ using namespace nb::literals;
 namespace noria {
 
 void bind_compress(nb::module_& module);
+void bind_train(nb::module_& module);
 
 namespace {
 
@@ -61,6 +64,8 @@ void bind_errors(nb::module_& module) {
   // The last one is tried first.
   translate_to<Shortage>(
       add("ShortageError", "The budget or the disk has no room for a sound request.", any.ptr()));
+  translate_to<Diverged>(
+      add("DivergedError", "A training step's loss or gradient is not finite.", any.ptr()));
 }
 
 void bind_plan(nb::module_& module) {
@@ -76,6 +81,7 @@ void bind_plan(nb::module_& module) {
       .def_rw("draft_model", &Options::draft_model)
       .def_rw("draft_rows", &Options::draft_rows)
       .def_rw("spill_folder", &Options::spill_folder)
+      .def_rw("adapter", &Options::adapter)
       .def_rw("assume_card", &Options::assume_card);
 
   nb::class_<Plan>(module, "Plan")
@@ -100,6 +106,7 @@ void bind_plan(nb::module_& module) {
       .def_ro("ring_bytes", &Plan::ring_bytes)
       .def_ro("workspace_bytes", &Plan::workspace_bytes)
       .def_ro("overhead_bytes", &Plan::overhead_bytes)
+      .def_ro("adapter_bytes", &Plan::adapter_bytes)
       .def_ro("kv_bytes_per_token", &Plan::kv_bytes_per_token)
       .def_ro("expert_share", &Plan::expert_share)
       .def_ro("expert_bytes", &Plan::expert_bytes)
@@ -118,6 +125,7 @@ void bind_plan(nb::module_& module) {
 
   module.def("make_plan", &make_plan, "folder"_a, "options"_a);
   module.def("vocabulary_size", &vocabulary_size, "folder"_a, "family"_a = "");
+  module.def("final_norm_of", &final_norm_of, "folder"_a, "family"_a = "");
   module.def("format_size", &format_size, "bytes"_a);
   module.def("weight_files", &weight_files, "folder"_a);
 }
@@ -197,13 +205,8 @@ void bind_results(nb::module_& module) {
       .def_ro("ended", &Progress::ended);
 }
 
-// Python runs its signal handlers only when asked, so the pass asks.
 void step_interruptibly(Engine& engine, const nb::object& listener) {
-  engine.on_progress([&listener](const Progress& progress) {
-    const nb::gil_scoped_acquire gil;
-    if (PyErr_CheckSignals() != 0) throw nb::python_error();
-    listener(Progress(progress));
-  });
+  engine.on_progress(interruptible<Progress>(listener));
   const std::shared_ptr<Engine> forget_listener(&engine, [](Engine* used) { used->on_progress({}); });
   const nb::gil_scoped_release no_gil;
   engine.step();
@@ -293,6 +296,7 @@ NB_MODULE(_core, module) {
   noria::bind_scoring(module);
   noria::bind_results(module);
   noria::bind_engine(module);
+  noria::bind_train(module);
   noria::bind_machine(module);
   noria::bind_gguf(module);
 }

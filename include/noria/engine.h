@@ -84,7 +84,7 @@ class Engine {
   size_t save_prefix(std::span<const Token> tokens, const std::filesystem::path& file);
 
   // Reads such a prefix, for later requests to reuse, and returns its length. Throws if it is damaged, or is
-  // of another model, context, device or version.
+  // of another model, adapter, context, device or version.
   size_t load_prefix(const std::filesystem::path& file, size_t offset = 0);
 
   // Called about 20 times a second during a pass, on the thread that called. It may throw to stop the pass.

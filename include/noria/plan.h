@@ -51,6 +51,9 @@ struct Options {
 
   // Where KV goes that the budget has no room for. By default, or if this is in RAM, /var/tmp.
   std::filesystem::path spill_folder{};
+
+  // A folder with a PEFT LoRA for this model. It is held in memory, as floats, and is not merged.
+  std::filesystem::path adapter{};
 };
 
 // What goes where while one request decodes, early in its context.
@@ -78,6 +81,7 @@ struct Plan {
   size_t ring_bytes = 0;
   size_t workspace_bytes = 0;
   size_t overhead_bytes = 0;
+  size_t adapter_bytes = 0;  // Part of `overhead_bytes`, or of the card's memory.
   size_t kv_bytes_per_token = 0;
 
   // For a mixture of experts. The figures for each token suppose that all are chosen equally often.
@@ -107,6 +111,10 @@ Plan make_plan(const std::filesystem::path& folder, const Options& options = {})
 
 // From config.json alone. It lets a caller size a tokenizer's share of the budget.
 size_t vocabulary_size(const std::filesystem::path& folder, const std::string& family = "");
+
+// The scales of the last norm. They are the same at any precision, so they tell which model an adapter is
+// for.
+std::vector<float> final_norm_of(const std::filesystem::path& folder, const std::string& family = "");
 
 // The files that hold a folder's weights, as its index names them, whether or not they exist.
 // For a GGUF file, the absolute paths of its parts that are whole.

@@ -105,8 +105,9 @@ class ChatTemplate:
         think: bool | None,
         tools: Any = None,
         today: datetime | None = None,
+        opens_turn: bool = True,
     ) -> str:
-        """Returns the conversation, ready for the assistant's next turn."""
+        """Returns the conversation, ready for the assistant's next turn if it `opens_turn`."""
         if tools and "tools" not in self._source:
             raise NoriaError("this model's chat template has no place for tools")
         switch = {} if think is None else self._thinking_switch(think)
@@ -124,7 +125,7 @@ class ChatTemplate:
             self._template = self._template or self._environment.from_string(self._source)
             return self._template.render(
                 messages=plain,
-                add_generation_prompt=True,
+                add_generation_prompt=opens_turn,
                 tools=tools,
                 documents=None,
                 strftime_now=lambda pattern: (today or datetime.now()).strftime(pattern),

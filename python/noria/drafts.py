@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from noria import _core
 from noria._core import NoriaError
-from noria.files import vocabulary_file
+from noria.files import cached_model, vocabulary_file
 from noria.locate import locate
 from noria.settings import EngineSettings
 from noria.status import say_once
@@ -43,21 +43,6 @@ def suggested_model(plan: _core.Plan) -> str | None:
         if suits and not plan.expert_bytes and plan.parameters >= LEAST_RATIO * model.parameters:
             return model.repo
     return None
-
-
-def cached_model(repo: str) -> Path | None:
-    """Its folder, if all of its weights are in the hub's cache. This uses no network."""
-    from huggingface_hub import try_to_load_from_cache
-
-    config = try_to_load_from_cache(repo, "config.json")
-    if not isinstance(config, str):
-        return None
-    folder = Path(config).parent
-    try:
-        names = _core.weight_files(folder)
-    except NoriaError:
-        return None
-    return folder if names and all((folder / name).exists() for name in names) else None
 
 
 def advice(plan: _core.Plan) -> str | None:

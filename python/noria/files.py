@@ -2,16 +2,19 @@
 
 import json
 import os
+import re
 import sys
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from noria import _core
 from noria._core import NoriaError, format_size
 from noria.gguf_file import GgufFile
 from noria.sizes import MiB
 
 LARGEST_TEXT_FILE = 32 * MiB
+HUB_ID = re.compile(r"(\w[\w.-]*/)?\w[\w.-]*(:\w[\w./+-]*)?", re.ASCII)
 
 # The first of these that a checkpoint has is the only one read.
 VOCABULARY_FILES = ("tokenizer.json", "tokenizer.model", "qwen.tiktoken", "tiktoken.model")
@@ -56,6 +59,21 @@ def read_json(path: Path) -> dict[str, Any]:
     return value
 
 
+def cached_model(repo: str) -> Path | None:
+    """Its folder, if all of its weights are in the hub's cache. This uses no network."""
+    from huggingface_hub import try_to_load_from_cache
+
+    config = try_to_load_from_cache(repo, "config.json")
+    if not isinstance(config, str):
+        return None
+    folder = Path(config).parent
+    try:
+        names = _core.weight_files(folder)
+    except NoriaError:
+        return None
+    return folder if names and all((folder / name).exists() for name in names) else None
+
+
 def cache_folder() -> Path:
     if chosen := os.environ.get("NORIA_CACHE"):
         return Path(os.path.expanduser(chosen)).absolute()  # noqa: PTH111 (Path raises for an unknown user)
@@ -70,3 +88,14 @@ def sync_folder(folder: Path) -> None:
     with suppress(OSError):  # Some file systems cannot flush a folder.
         os.fsync(descriptor)
     os.close(descriptor)
+
+
+def write_whole(path: Path, content: bytes) -> None:
+    """After a kill or a power cut, the file is either as it was or as it should be."""
+    partial = path.with_name(f"{path.name}.partial")
+    with partial.open("wb") as file:
+        file.write(content)
+        file.flush()
+        os.fsync(file.fileno())
+    partial.replace(path)
+    sync_folder(path.parent)

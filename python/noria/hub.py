@@ -3,15 +3,16 @@
 import shutil
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import httpx2
 from huggingface_hub import errors, get_hf_file_metadata, hf_hub_download, hf_hub_url, try_to_load_from_cache
 from huggingface_hub.utils import tqdm
 
-from noria import _core
+from noria import _core, adapter
 from noria._core import NoriaError, format_size
+from noria.adapter import AdapterAsModelError, base_name
 from noria.download import RemoteFile, download
 from noria.files import NO_VOCABULARY, VOCABULARY_FILES, vocabulary_file
 from noria.settings import EngineSettings
@@ -50,15 +51,17 @@ class _NoBar(tqdm):
 class HubModel:
     """Once a model is in the cache it stays at that commit, and needs no network."""
 
+    _config_name = "config.json"
+
     def __init__(self, repo: str, token: str | None) -> None:
         self._repo = repo
         self._token = token
         with self._explaining_errors():
-            config = try_to_load_from_cache(repo, "config.json")
+            config = try_to_load_from_cache(repo, self._config_name)
             if not isinstance(config, str):
                 # Unlike a download, this look-up fails at once when there is no network.
-                get_hf_file_metadata(hf_hub_url(repo, "config.json"), token=token)
-                config = hf_hub_download(repo, "config.json", token=token, tqdm_class=_NoBar)
+                get_hf_file_metadata(hf_hub_url(repo, self._config_name), token=token)
+                config = hf_hub_download(repo, self._config_name, token=token, tqdm_class=_NoBar)
         self._folder = Path(config).parent
         self._commit = self._folder.name
         self._storage = self._folder.parent.parent
@@ -172,6 +175,15 @@ class HubModel:
             if not reply or reply.strip().lower() not in ("", "y", "yes"):
                 raise NoriaError("the download was declined")
 
+    def _lacks_config(self) -> NoriaError:
+        with suppress(NoriaError):
+            return AdapterAsModelError(
+                self._repo, base_name(HubAdapter(self._repo, self._token).fetch_config())
+            )
+        return NoCheckpointError(
+            f"{self._repo} has no config.json, so it is not a checkpoint that Noria reads"
+        )
+
     @contextmanager
     def _explaining_errors(self) -> Iterator[None]:
         repo = self._repo
@@ -183,9 +195,7 @@ class HubModel:
                 f"{repo} is gated: accept its terms at https://huggingface.co/{repo}, then {log_in}"
             ) from None
         except errors.RemoteEntryNotFoundError:
-            raise NoCheckpointError(
-                f"{repo} has no config.json, so it is not a checkpoint that Noria reads"
-            ) from None
+            raise self._lacks_config() from None
         except errors.HfHubHTTPError as error:
             status = error.response.status_code
             if status in (httpx2.codes.UNAUTHORIZED, httpx2.codes.FORBIDDEN, httpx2.codes.NOT_FOUND):
@@ -204,3 +214,17 @@ class HubModel:
             raise NoriaError(f"{repo} is neither a folder nor a valid hub id") from None
         except OSError as error:
             raise NoriaError(f"cannot fetch {repo}: {error}") from None
+
+
+class HubAdapter(HubModel):
+    _config_name = adapter.CONFIG
+
+    def fetch(self) -> Path:
+        if not any((self._folder / name).exists() for name in adapter.WEIGHT_FILES):
+            with self._explaining_errors():
+                self._fetch_if_there(adapter.MARK)
+                any(self._fetch_if_there(name) for name in adapter.WEIGHT_FILES)
+        return self._folder
+
+    def _lacks_config(self) -> NoriaError:
+        return NoriaError(f"{self._repo} has no {adapter.CONFIG}, so it is not a PEFT adapter")

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, Unpack
 
 from noria import _core
 from noria._core import NoriaError
+from noria.adapter import check_base
 from noria.answer_text import StopFilter
 from noria.completion import Completion, Stream
 from noria.compression import prepare
@@ -44,7 +45,8 @@ class LLM:
 
     `model` is a folder, a GGUF file or a hub id. `memory`, such as "8G", bounds what Noria adds to the
     process. With `compression`, "4bit" or "8bit", it runs a smaller copy, which is made once. `draft` is
-    "auto", "none", "lookup", "self" or a small model. Other keywords are the defaults of `generate`,
+    "auto", "none", "lookup", "self" or a small model. `adapter` is a PEFT LoRA's folder or hub id.
+    Other keywords are the defaults of `generate`,
     `stream` and `chat`.
     """
 
@@ -62,6 +64,7 @@ class LLM:
         compression: str | None = None,
         draft: str | os.PathLike[str] = "auto",
         draft_rows: int | None = None,
+        adapter: str | os.PathLike[str] | None = None,
         hf_token: str | None = None,
         on_progress: ProgressListener | None = terminal_status,
         _whole_process: bool = False,
@@ -71,11 +74,13 @@ class LLM:
         resident_before = 0 if _whole_process else _core.resident_memory()
         self._defaults = merge_options({}, defaults)
         settings = EngineSettings(
-            memory, threads, context, pass_rows, device, vram, family, compression, draft, draft_rows
-        )
+            memory, threads, context, pass_rows, device, vram, family, compression, draft, draft_rows, adapter
+        ).with_adapter_here(hf_token)
         self.folder: Path = prepare(model, settings, hf_token)
         plan = settings.plan(self.folder)  # A refusal should not wait for the tokenizer.
-        warn_of_slowness(self.folder, plan)
+        if settings.adapter is not None:
+            check_base(Path(settings.adapter), self.folder, family, os.fspath(model))
+        warn_of_slowness(self.folder, plan.notice)
 
         peak_before = _core.peak_resident_memory()
         source, draft_model = choose_draft(self.folder, plan, settings, hf_token)

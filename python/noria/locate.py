@@ -1,14 +1,13 @@
 """Finds the folder or GGUF file that a model's name stands for."""
 
 import os
-import re
 from pathlib import Path
 
 from noria._core import NoriaError, find_gguf
+from noria.adapter import refuse_as_model
+from noria.files import HUB_ID
 from noria.printable import printable
 from noria.settings import EngineSettings
-
-HUB_ID = re.compile(r"(\w[\w.-]*/)?\w[\w.-]*(:\w[\w./+-]*)?", re.ASCII)
 
 
 def locate(
@@ -27,6 +26,7 @@ def locate(
     """
     path = Path(os.path.expanduser(model))  # noqa: PTH111 (Path raises for an unknown user)
     if path.exists():
+        refuse_as_model(model, path)
         return find_gguf(path) or path
     if not isinstance(model, str) or not HUB_ID.fullmatch(model) or model.partition(":")[0].endswith(".gguf"):
         raise NoriaError(f"there is no folder or file {path}")

@@ -60,13 +60,13 @@ def read_rows(path: Path) -> Iterator[Row | BadRow]:
 
 
 def read_records(
-    path: Path, encoding: str | None = None, lenient: bool = False
+    path: Path, encoding: str | None = None, lenient: bool = False, is_json: bool | None = None
 ) -> Iterator[tuple[int, str | dict[str, Any] | BadRow]]:
     """Each line's number, and its text or its object. If `lenient`, an unreadable line is a BadRow."""
     suffix = path.suffix.lower()
     if suffix in OTHER_SUFFIXES:
         raise NoriaError(f"{path} is a {suffix} file; give {FORMATS}")
-    is_json = True if suffix in JSON_SUFFIXES else None
+    is_json = True if suffix in JSON_SUFFIXES else is_json
     is_first = True
     for number, line in enumerate((_lines if lenient else read_lines)(path, encoding), start=1):
         if isinstance(line, BadRow):
@@ -74,7 +74,9 @@ def read_records(
         if isinstance(line, BadRow) or not (line := line.strip()):
             continue
         looks_like_json = JSON_ROW.match(line) is not None
-        is_whole_document = line in ("{", "[") or (line[0] == "[" and looks_like_json)
+        is_whole_document = line in ("{", "[") or (
+            line[0] == "[" and (looks_like_json or (is_json and line[:2] == "[{"))
+        )
         if lenient and is_first and is_whole_document:  # Each of its lines would be a bad row.
             raise NoriaError(
                 f"{path} is one JSON document; give JSON Lines, with one whole object on each line"
@@ -93,6 +95,15 @@ def read_records(
             )
         else:
             yield number, line
+
+
+def read_json_lines(path: Path, shapes: str) -> Iterator[tuple[int, dict[str, Any] | BadRow]]:
+    """For a file that can only be JSON Lines. `shapes` says what a row must be."""
+    if (suffix := path.suffix.lower()) in OTHER_SUFFIXES:
+        raise NoriaError(f"{path} is a {suffix} file; give JSON Lines")
+    for number, record in read_records(path, lenient=True, is_json=True):
+        is_no_object = isinstance(record, BadRow) and record.cause == ONE_OBJECT
+        yield number, BadRow(number, shapes) if isinstance(record, str) or is_no_object else record
 
 
 def read_lines(path: Path, encoding: str | None = None) -> Iterator[str]:
@@ -155,9 +166,13 @@ def row_of(number: int, fields: dict[str, Any]) -> Row | BadRow:
     prompt = fields[keys[0]]
     if keys == ["prompt"] and not (isinstance(prompt, str) and prompt.strip()):
         return BadRow(number, '"prompt" must be text, and not empty')
-    if keys == ["messages"] and not (isinstance(prompt, list) and prompt and all(map(_is_message, prompt))):
+    if keys == ["messages"] and not is_messages(prompt):
         return BadRow(number, '"messages" must be a list of objects, each with a "role" and a "content"')
     return Row(number, prompt, {name: value for name, value in fields.items() if name != keys[0]})
+
+
+def is_messages(value: Any) -> bool:
+    return isinstance(value, list) and bool(value) and all(map(_is_message, value))
 
 
 def _is_message(value: Any) -> bool:

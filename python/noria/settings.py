@@ -3,13 +3,14 @@
 import operator
 import os
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime
 from pathlib import Path
 from typing import Any, TypedDict, cast
 
 from noria import _core
 from noria._core import NoriaError
+from noria.adapter import find_adapter
 from noria.files import cache_folder
 from noria.sizes import MiB, parse_size
 
@@ -65,7 +66,7 @@ def merge_options(defaults: GenerationOptions, given: GenerationOptions) -> Gene
     return cast(GenerationOptions, merged)
 
 
-def _number(name: str, value: Any) -> float:
+def real_number(name: str, value: Any) -> float:
     if not hasattr(value, "__float__") or abs(value) > 1e38:
         raise NoriaError(f"{name} must be a number, not {value!r:.80}")
     return float(value)
@@ -77,12 +78,12 @@ def sampling_of(options: GenerationOptions) -> _core.Sampling:
         if name in ("top_k", "seed", "repetition_window"):
             setattr(sampling, name, whole_number(name, value, bits=64))
         elif name in ("temperature", "top_p", "min_p") or name.endswith("_penalty"):
-            setattr(sampling, name, _number(name, value))
+            setattr(sampling, name, real_number(name, value))
         elif name == "logit_bias":
             if not isinstance(value, Mapping):
                 raise NoriaError("logit_bias must be a dictionary from token ids to numbers")
             sampling.logit_bias = {
-                whole_number("a token id", token): _number(name, bias) for token, bias in value.items()
+                whole_number("a token id", token): real_number(name, bias) for token, bias in value.items()
             }
     return sampling
 
@@ -99,6 +100,10 @@ class EngineSettings:
     compression: str | None = None
     draft: str | os.PathLike[str] = "auto"
     draft_rows: int | None = None
+    adapter: str | os.PathLike[str] | None = None
+
+    def with_adapter_here(self, token: str | None) -> "EngineSettings":
+        return self if self.adapter is None else replace(self, adapter=find_adapter(self.adapter, token))
 
     def options(self, folder: Path, measured_host_bytes: int = 0) -> _core.Options:
         counts = {"threads": self.threads, "context": self.context, "pass_rows": self.pass_rows}
@@ -121,6 +126,8 @@ class EngineSettings:
         options.device = ascii(self.device).strip("'")
         if self.draft_rows is not None:
             options.draft_rows = whole_number("draft_rows", self.draft_rows, least=1)
+        if self.adapter is not None:
+            options.adapter = find_adapter(self.adapter)
         options.spill_folder = cache_folder()
         return options
 

@@ -38,6 +38,40 @@ class PassStatus:
             print(describe(progress), file=sys.stderr, flush=True)
 
 
+class StatusLine:
+    """A line about a long job: redrawn on a terminal, and elsewhere written now and then."""
+
+    DRAW_PERIOD_SECONDS = 0.5
+    LOG_PERIOD_SECONDS = 30.0
+
+    def __init__(self) -> None:
+        self._on_terminal = sys.stderr is not None and sys.stderr.isatty()
+        self._shown = time.monotonic()
+
+    def is_due(self) -> bool:
+        period = self.DRAW_PERIOD_SECONDS if self._on_terminal else self.LOG_PERIOD_SECONDS
+        return time.monotonic() - self._shown >= period
+
+    def show(self, text: str) -> None:
+        self._shown = time.monotonic()
+        print(
+            DRAW.format(f"[{text}]") if self._on_terminal else f"[{text}]\n",
+            end="",
+            file=sys.stderr,
+            flush=True,
+        )
+
+    def erase(self) -> None:
+        if self._on_terminal:
+            print(ERASE, end="", file=sys.stderr, flush=True)
+
+
+def describe_time(seconds: float) -> str:
+    if seconds < 90:
+        return f"{max(seconds, 1):.0f} s"
+    return f"{seconds / 60:.0f} min" if seconds < 5400 else f"{seconds / 3600:.1f} h"
+
+
 def describe(progress: Progress) -> str:
     task = f"reading {progress.prompt_rows} prompt tokens" if progress.prompt_rows else "next token"
     later = f", then {progress.prompt_left} more" if progress.prompt_left else ""
@@ -52,9 +86,9 @@ def say_once(message: str) -> None:
     print(f"noria: {message}", file=sys.stderr)
 
 
-def warn_of_slowness(folder: Path, plan: _core.Plan) -> None:
-    if plan.notice:
-        say_once(f"{plan.notice}. Running on the CPU.")
+def warn_of_slowness(folder: Path, notice: str) -> None:
+    if notice:
+        say_once(f"{notice}. Running on the CPU.")
     if _core.on_windows_mount(folder):
         say_once(
             f"{folder} is on a Windows drive, which WSL reads many times more slowly than its own. "

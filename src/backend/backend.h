@@ -3,12 +3,11 @@
 #include <cstddef>
 #include <functional>
 #include <memory>
-#include <numbers>
 #include <span>
 #include <stdexcept>
 #include <vector>
 
-#include "backend/kv.h"
+#include "backend/gradients.h"
 #include "formats/view.h"
 #include "noria/error.h"
 
@@ -75,31 +74,8 @@ struct Pick {
   float factor = 1;
 };
 
-enum class NormKind { rms, layer };
-
 // Which dimensions turn together: i with i + n, or 2i with 2i + 1.
 enum class Pairing { halves, neighbours };
-
-struct Activation {
-  enum class Kind {
-    identity,
-    sigmoid,
-    silu,
-    gelu,
-    gelu_tanh,
-    relu,
-    soft_cap,       // limit * tanh(x / limit)
-    clamped_swish,  // g * sigmoid(slope * g) for g = min(x, limit), and a factor f counts as clamp(f) + 1
-  };
-
-  Kind kind = Kind::silu;
-  float limit = 0;
-  float slope = 0;
-};
-
-// gelu_tanh(x) = x * sigmoid(gelu_slope * (x + gelu_cubic * x^3))
-constexpr float gelu_slope = 2 * std::numbers::sqrt2_v<float> * std::numbers::inv_sqrtpi_v<float>;
-constexpr float gelu_cubic = 0.044715F;
 
 // Seconds of computing, averaged over the back end's threads. A GPU counts the host's waits instead: those
 // for the bus, and those for any kernel as `matmul`.
@@ -175,6 +151,8 @@ class Backend {
   // Multiplies each head, which is at most AttentionShape::largest_head wide, with its own weights.
   virtual void multiply_heads(Heads input, Tile tile, HeadWeights weights, Heads output) = 0;
 
+  virtual void multiply_floats(const FloatProduct& product) = 0;
+
   // Stores the rows' keys and values, then attends from each row to what it sees of its sequence.
   virtual void attend(const AttentionShape& shape, std::vector<KvRun> runs, const AttentionInput& input,
                       Matrix output) = 0;
@@ -191,6 +169,14 @@ class Backend {
   // Moves each token's KV from its slot to its position.
   virtual void settle(const AttentionShape& shape, std::span<const Buffer> pages,
                       std::vector<Displaced> tokens) = 0;
+
+  // input_gradient += output_gradient * transposed(tile), each with just the tile's columns. It packs the
+  // first into `room`.
+  virtual void multiply_back(Matrix output_gradient, Tile tile, const Buffer& room,
+                             Matrix input_gradient) = 0;
+
+  virtual void step_back(const RowStep& step) = 0;
+  virtual void attend_back(AttentionBack work) = 0;
 
   virtual void copy(const Buffer& source, const Buffer& destination, size_t bytes) = 0;
 

@@ -98,6 +98,14 @@ class SharedBackend final : public Backend {
     joined().multiply_heads(input, std::move(tile), weights, output);
   }
 
+  void multiply_floats(const FloatProduct& product) override { joined().multiply_floats(product); }
+  void step_back(const RowStep& step) override { joined().step_back(step); }
+  void attend_back(AttentionBack work) override { joined().attend_back(std::move(work)); }
+
+  void multiply_back(Matrix output_gradient, Tile tile, const Buffer& room, Matrix input_gradient) override {
+    joined().multiply_back(output_gradient, std::move(tile), room, input_gradient);
+  }
+
   void attend(const AttentionShape& shape, std::vector<KvRun> runs, const AttentionInput& input,
               Matrix output) override {
     joined().attend(shape, std::move(runs), input, output);

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <cstring>
 
 #include "base/fail.h"
 #include "checkpoint/json_members.h"
@@ -67,6 +68,20 @@ void read_safetensors(const std::shared_ptr<const File>& file, Tensors& tensors)
   };
   read_json_members(*file, length_bytes, length, "the header of " + file->name(), "", add);
   check_coverage(*file, data_start, std::move(ranges));
+}
+
+void SafetensorsHeader::add(const std::string& name, std::string_view type, const std::vector<size_t>& shape,
+                            size_t bytes) {
+  entries_[name] = {{"dtype", type}, {"shape", shape}, {"data_offsets", {end_, end_ + bytes}}};
+  end_ += bytes;
+}
+
+std::string SafetensorsHeader::bytes() const {
+  std::string text = std::string(length_bytes, '\0') + entries_.dump();
+  text.resize(round_up(text.size(), File::block), ' ');
+  const uint64_t length = text.size() - length_bytes;
+  memcpy(text.data(), &length, sizeof length);
+  return text;
 }
 
 }  // namespace noria

@@ -4,7 +4,7 @@
 #include <iomanip>
 #include <set>
 
-#include "checkpoint/json.h"
+#include "checkpoint/safetensors.h"
 
 namespace noria {
 namespace {
@@ -25,20 +25,12 @@ std::string shard_name(size_t index, size_t count) {
 }  // namespace
 
 std::string Shard::header() const {
-  Json entries{{"__metadata__", {{"format", "pt"}}}};
-  size_t end = 0;
+  SafetensorsHeader header;
   for (const Conversion& conversion : conversions) {
-    entries[conversion.written_name()] = {
-        {"dtype", conversion.format.is_plain() ? conversion.format.name() : "U8"},
-        {"shape", conversion.shape},
-        {"data_offsets", {end, end + conversion.bytes()}}};
-    end += conversion.bytes();
+    header.add(conversion.written_name(), conversion.format.is_plain() ? conversion.format.name() : "U8",
+               conversion.shape, conversion.bytes());
   }
-  std::string text = std::string(sizeof(uint64_t), '\0') + entries.dump();
-  text.resize(round_up(text.size(), File::block), ' ');
-  const uint64_t length = text.size() - sizeof length;
-  memcpy(text.data(), &length, sizeof length);
-  return text;
+  return header.bytes();
 }
 
 std::vector<Shard> deal_into_shards(std::vector<Conversion> conversions) {

@@ -2,14 +2,11 @@
 
 #include <algorithm>
 
-#include "backend/cpu/cpu_backend.h"
 #include "backend/shared_backend.h"
-#include "base/os.h"
 #include "engine/scorer.h"
 #include "memory/kv_cache.h"
 #include "model/vectors.h"
 #include "model/workspace.h"
-#include "noria/machine.h"
 
 namespace noria {
 namespace {
@@ -17,49 +14,13 @@ namespace {
 // Unless a longer context is asked for, the least budget has room to list the spilled pages of this one.
 constexpr size_t spilled_context = 128 * KiB;
 
-// Noria's own code, its reading threads, small allocations, and what it keeps about each tile and each row.
-constexpr size_t library_bytes = 6 * MiB;
-constexpr size_t tile_record_bytes = 1280;
+// What is kept about each row.
 constexpr size_t row_record_bytes = 2 * KiB;
 
-Options with_defaults(Options options) {
-  options.threads = thread_count(options.threads);
-  if (options.memory == 0) options.memory = Budget::default_for(os::available_memory());
-  return options;
-}
-
-Catalogue find_weights(const std::filesystem::path& folder, const Config& config,
-                       Blueprint::Weights weights) {
-  Catalogue catalogue(config);
-  if (weights == Blueprint::Weights::optional) {
-    const auto files = tensor_files(folder);
-    const auto exists = [&](const std::string& name) { return std::filesystem::exists(folder / name); };
-    if (files.empty() || !std::all_of(files.begin(), files.end(), exists)) return catalogue;
-  }
-  catalogue.stock = Stock(folder);
-  return catalogue;
-}
-
-std::optional<GgufCheckpoint> open_gguf(const std::filesystem::path& path, const std::string& declared_family,
-                                        Blueprint::Weights weights) {
-  auto gguf = GgufCheckpoint::open(path, weights == Blueprint::Weights::required);
-  if (gguf && !declared_family.empty())
-    fail(gguf->file.string(), " is a GGUF, which names its own architecture; leave out the family");
-  return gguf;
-}
-
-Both<Tiling> tile(const Architecture& model, bool for_card) {
-  const size_t bytes = for_card ? Tiling::gpu_tile_bytes : Tiling::cpu_tile_bytes;
-  return {Tiling(model.matrices.dense, bytes), Tiling(model.matrices.experts, bytes, true)};
-}
-
-Needs needs_of(const Architecture& model, const Both<Tiling>& tilings, const Options& options,
-               const DeviceChoice& device) {
+Needs needs_of(const Description& described, const Both<Tiling>& tilings, const DeviceChoice& device) {
+  const Architecture& model = described.model;
   Needs needs{
-      .fixed_bytes = options.host_bytes + library_bytes + options.threads * cpu::thread_bytes +
-                     (tilings.dense.tiles().size() + tilings.experts.tiles().size()) * tile_record_bytes +
-                     Sampler::scratch_bytes(model.vocabulary) +
-                     (device.driver_is_loaded ? cuda::host_library_bytes : 0),
+      .fixed_bytes = described.program_bytes(tilings, device) + Sampler::scratch_bytes(model.vocabulary),
       .row_bytes = row_record_bytes + sizeof(Scorer::Row),
       .request_bytes = model.vocabulary * sizeof(float),
       .kv_layers = model.kv_layers(),
@@ -88,20 +49,18 @@ size_t least_budget(const Budget& budget, const Architecture& model, const Optio
       budget.least_for(options.context > 0 ? model.context : std::min(model.context, spilled_context)));
 }
 
-DeviceChoice choose_device(const Architecture& model, const Options& options) {
+DeviceChoice choose_device(const Description& described) {
+  const Architecture& model = described.model;
+  const Options& options = described.options;
   if (!card_index(options.device)) return {};
   // A CPU's workspace is larger than all that the host keeps for a card, apart from the shared rows.
-  const Both<Tiling> tilings = tile(model, true);
-  const Budget budget(options.memory, needs_of(model, tilings, options, {std::nullopt, "", true}), tilings);
+  const Both<Tiling> tilings = described.tile(true);
+  const Budget budget(options.memory, needs_of(described, tilings, {std::nullopt, "", true}), tilings);
   const size_t least =
       least_budget(budget, model, options) + most_shared_rows * Workspace::row_bytes(model) + 32 * MiB;
-  return choose_device(options, model, tilings, options.memory >= least);
-}
-
-size_t operations_of(const std::vector<Weight>& matrices) {
-  size_t operations = 0;
-  for (const Weight& matrix : matrices) operations += 2 * matrix.parameters();
-  return operations;
+  const CardWork work{Workspace::fixed_bytes(model) + Workspace::buffers * cuda::granule,
+                      Workspace::row_bytes(model)};
+  return choose_device(options, model, tilings, work, options.memory >= least);
 }
 
 size_t attention_bytes_per_token(const std::vector<KvShape>& layers) {
@@ -112,20 +71,10 @@ size_t attention_bytes_per_token(const std::vector<KvShape>& layers) {
 }  // namespace
 
 Blueprint::Blueprint(const std::filesystem::path& folder, const Options& wanted, Weights weights)
-    : Blueprint(folder, wanted, weights, open_gguf(folder, wanted.family, weights)) {}
-
-Blueprint::Blueprint(const std::filesystem::path& folder, const Options& wanted, Weights weights,
-                     std::optional<GgufCheckpoint> gguf)
-    : options(with_defaults(wanted)),
-      config(gguf ? gguf->config : read_model_config(folder)),
-      family(config, options.family),
-      catalogue(gguf ? Catalogue::of_gguf(config, std::move(gguf->stock))
-                     : find_weights(folder, family.config(), weights)),
-      model(family.describe(catalogue, options.context)),
-      generation(gguf ? gguf->file : folder, config),
-      device(choose_device(model, options)),
-      tilings(tile(model, device.gpu.has_value())),
-      budget(options.memory, needs_of(model, tilings, options, device), tilings),
+    : Description(folder, wanted, weights),
+      device(choose_device(*this)),
+      tilings(tile(device.gpu.has_value())),
+      budget(options.memory, needs_of(*this, tilings, device), tilings),
       plan(summarise()) {}
 
 Both<Placement> Blueprint::place(size_t held, size_t rows, size_t on_card, size_t cap,
@@ -177,8 +126,7 @@ Plan Blueprint::summarise() const {
       .vocabulary = model.vocabulary,
       .parameters = model.parameters(),
       .weight_bytes = model.weight_bytes(),
-      .operations_per_token =
-          operations_of(model.matrices.dense) + share_of(operations_of(model.matrices.experts)),
+      .operations_per_token = model.operations_per_token(),
       .memory_bytes = budget.bytes(),
       .minimum_memory_bytes = least,
       .all_resident_memory_bytes = round_up(all_resident, MiB),
@@ -193,6 +141,7 @@ Plan Blueprint::summarise() const {
       .ring_bytes = placement.dense.ring_room + placement.experts.ring_room,
       .workspace_bytes = workspace,
       .overhead_bytes = budget.needs().fixed_bytes,
+      .adapter_bytes = model.adapter_parameters() * sizeof(float),
       .kv_bytes_per_token = attention_bytes_per_token(budget.needs().kv_layers),
       .expert_share = model.expert_share(),
       .expert_bytes = experts.device + experts.resident + experts.disk,
@@ -218,20 +167,6 @@ Plan Blueprint::summarise() const {
 
 Plan make_plan(const std::filesystem::path& folder, const Options& options) {
   return Blueprint(folder, options, Blueprint::Weights::optional).plan;
-}
-
-size_t vocabulary_size(const std::filesystem::path& folder, const std::string& declared_family) {
-  if (const auto gguf = open_gguf(folder, declared_family, Blueprint::Weights::optional))
-    return gguf->config.count("vocab_size");
-  const Family family(read_model_config(folder), declared_family);
-  Catalogue catalogue(family.config());
-  return family.describe(catalogue, 0).vocabulary;
-}
-
-std::vector<std::string> weight_files(const std::filesystem::path& folder) {
-  const auto gguf =
-      std::filesystem::is_regular_file(folder) ? GgufCheckpoint::open(folder, false) : std::nullopt;
-  return gguf ? gguf->whole_files : tensor_files(folder);
 }
 
 }  // namespace noria

@@ -1,21 +1,12 @@
 #pragma once
 
-#include <filesystem>
-
-#include "checkpoint/catalogue.h"
-#include "checkpoint/gguf/checkpoint.h"
-#include "engine/device.h"
-#include "engine/generation_config.h"
+#include "engine/description.h"
 #include "memory/budget.h"
-#include "model/family.h"
-#include "noria/plan.h"
 
 namespace noria {
 
 // Everything that is decided about a model before any weight is read.
-struct Blueprint {
-  enum class Weights { required, optional };
-
+struct Blueprint : Description {
   // Throws for a model that Noria does not run, and for a budget below the minimum.
   Blueprint(const std::filesystem::path& folder, const Options& wanted, Weights weights);
 
@@ -28,21 +19,12 @@ struct Blueprint {
   // Leaves this much more to the host, or throws and changes nothing.
   void give_up(size_t bytes);
 
-  Options options;  // With memory and threads filled in.
-  Config config;
-  Family family;
-  Catalogue catalogue;
-  Architecture model;
-  GenerationConfig generation;
   DeviceChoice device;
   Both<Tiling> tilings;
   Budget budget;
   Plan plan;
 
  private:
-  Blueprint(const std::filesystem::path& folder, const Options& wanted, Weights weights,
-            std::optional<GgufCheckpoint> gguf);
-
   Plan summarise() const;
 };
 

@@ -7,7 +7,6 @@
 #include "backend/cpu/cpu_backend.h"
 #include "backend/shared_backend.h"
 #include "model/vectors.h"
-#include "model/workspace.h"
 #include "noria/machine.h"
 
 namespace noria {
@@ -17,8 +16,8 @@ namespace {
 constexpr size_t assumed_multiprocessors = 48;
 
 Gpu divide(const cuda::Card& card, size_t bytes, size_t host_bytes, const Architecture& model,
-           const Both<Tiling>& tilings) {
-  cuda::Sizes sizes;
+           const Both<Tiling>& tilings, const CardWork& work) {
+  cuda::Sizes sizes{.rows = work.most_rows};
   for (const Tiling* tiling : {&tilings.dense, &tilings.experts}) {
     sizes.tile_bytes = std::max(sizes.tile_bytes, tiling->largest_room());
     for (const Tiling::Entry& tile : tiling->tiles())
@@ -39,10 +38,8 @@ Gpu divide(const cuda::Card& card, size_t bytes, size_t host_bytes, const Archit
       cuda::context_bytes(card.multiprocessors) +
       std::min(host_bytes, tilings.dense.total_room() + tilings.experts.total_room()) / 512;
   const size_t fixed = context + sizes.scratch_bytes() + shared_result_bytes +
-                       round_up(Vectors::bytes(model), cuda::granule) + Workspace::fixed_bytes(model) +
-                       Workspace::buffers * cuda::granule;
-  const DeviceBudget budget(bytes, fixed, Workspace::row_bytes(model), sizes.slab_bytes(), page_slack,
-                            tilings);
+                       round_up(Vectors::bytes(model), cuda::granule) + work.fixed_bytes;
+  const DeviceBudget budget(bytes, fixed, work.row_bytes, sizes.slab_bytes(), page_slack, tilings);
   sizes.total = minus_or_zero(bytes, context);
   sizes.page_room = budget.page_room();
   return {card, sizes, budget};
@@ -79,7 +76,7 @@ std::optional<int> card_index(const std::string& device) {
 }
 
 DeviceChoice choose_device(const Options& options, const Architecture& model, const Both<Tiling>& tilings,
-                           bool host_has_room) {
+                           const CardWork& work, bool host_has_room) {
   const bool automatic = options.device == "auto";
   const auto index = card_index(options.device);
   if (!index || (automatic && !host_has_room)) return {};
@@ -96,7 +93,7 @@ DeviceChoice choose_device(const Options& options, const Architecture& model, co
       cuda::Card{.index = *index, .name = "an assumed card", .multiprocessors = assumed_multiprocessors});
   const size_t free = DeviceBudget::default_for(card.free_bytes);
   const bool given = options.vram > 0 && (options.assume_card || options.vram <= free);
-  Gpu gpu = divide(card, given ? options.vram : free, options.memory, model, tilings);
+  Gpu gpu = divide(card, given ? options.vram : free, options.memory, model, tilings, work);
   gpu.assumed = assumed;
   if (gpu.budget.bytes() < gpu.least_bytes()) {
     const std::string problem =
@@ -106,7 +103,8 @@ DeviceChoice choose_device(const Options& options, const Architecture& model, co
     if (given || !automatic) fail(problem);
     return {std::nullopt, problem, true};
   }
-  if (automatic) gpu.cpu_rows = measure_cpu_rows(card, model.main_format(), options.threads);
+  if (automatic && work.may_share)
+    gpu.cpu_rows = measure_cpu_rows(card, model.main_format(), options.threads);
   return {gpu, "", true};
 }
 

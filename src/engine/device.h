@@ -29,12 +29,20 @@ struct DeviceChoice {
   bool driver_is_loaded = false;  // It takes host memory even then.
 };
 
+// What the work itself takes on a card.
+struct CardWork {
+  size_t fixed_bytes = 0;
+  size_t row_bytes = 0;
+  size_t most_rows = cuda::Sizes::usual_rows;
+  bool may_share = true;  // Its products, with the CPU.
+};
+
 // The card that a device name such as "cuda:1" asks for, or none for "cpu".
 std::optional<int> card_index(const std::string& device);
 
 // `host_has_room` says whether the memory budget can hold CUDA's libraries. If not, "auto" loads none.
 DeviceChoice choose_device(const Options& options, const Architecture& model, const Both<Tiling>& tilings,
-                           bool host_has_room);
+                           const CardWork& work, bool host_has_room);
 
 std::unique_ptr<Backend> make_backend(const DeviceChoice& choice, unsigned threads, Heartbeat& heartbeat);
 

@@ -35,7 +35,12 @@ uint64_t fingerprint_of(const Blueprint& blueprint) {
   std::string text =
       concat(NORIA_VERSION, " ", instruction_set(), " ", blueprint.plan.card, " ", blueprint.model.family,
              " ", blueprint.model.context, " ", blueprint.config.dump());
-  for (const auto& file : blueprint.catalogue.stock.files()) {
+  auto files = blueprint.catalogue.stock.files();
+  if (blueprint.adapter) {
+    text += blueprint.adapter->config().dump();
+    files.push_back(blueprint.adapter->file());
+  }
+  for (const auto& file : files) {
     text += concat(" ", file->size(), " ", file->modified());
     // Two tunings of one model may have the same sizes and times.
     constexpr size_t samples = 64;
@@ -74,7 +79,7 @@ SavedPrefix::SavedPrefix(const std::filesystem::path& path, size_t offset, const
   read(std::as_writable_bytes(std::span(&header, 1)));
   if (header.magic != Header().magic) fail("the KV in ", file_.name(), " is damaged");
   if (header.version != Header().version || header.fingerprint != fingerprint_of(blueprint))
-    fail("the KV in ", file_.name(), " is of another model, context, device or version of Noria");
+    fail("the KV in ", file_.name(), " is of another model, adapter, context, device or version of Noria");
   if (header.length == 0 || header.length > blueprint.plan.model_context)
     fail("the KV in ", file_.name(), " is damaged");
   if (header.length > blueprint.plan.context)

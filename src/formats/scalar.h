@@ -5,11 +5,13 @@
 #include <cstdint>
 #include <cstring>
 
-// Marks a function that device code may call too.
+// These mark a function that device code may call too, and one that nvcc compiles only for the device.
 #if defined(__CUDACC__)
 #define NORIA_SHARED __host__ __device__
+#define NORIA_DEVICE __device__
 #else
 #define NORIA_SHARED
+#define NORIA_DEVICE
 #endif
 
 // Arrays stay in registers only if the loops over them are unrolled.

@@ -27,7 +27,7 @@ DeviceBudget::DeviceBudget(size_t bytes, size_t fixed_bytes, size_t row_bytes, s
 
 size_t DeviceBudget::pass_rows() const {
   const size_t spare_rows = minus_or_zero(bytes_, least() + page_room_) / row_bytes_;
-  return std::min(Budget::row_step + round_down(spare_rows, Budget::row_step), cuda::Sizes::most_rows);
+  return std::min(Budget::row_step + round_down(spare_rows, Budget::row_step), cuda::Sizes::usual_rows);
 }
 
 size_t DeviceBudget::segments(size_t page_bytes, size_t slab_bytes, size_t rows) const {

@@ -9,28 +9,28 @@
 
 namespace noria {
 
-std::shared_ptr<SpillFile> SpillFile::create(const std::filesystem::path& folder, size_t place_bytes) {
+std::shared_ptr<SpillFile> SpillFile::create(const std::filesystem::path& folder, size_t place_bytes,
+                                             const std::string& contents) {
   const std::filesystem::path usual = "/var/tmp";
   for (const std::filesystem::path& candidate : {folder, usual}) {
     std::error_code ignored;
     if (candidate.empty()) continue;
     std::filesystem::create_directories(candidate, ignored);
     if (os::is_in_memory(candidate)) continue;
-    std::string name = (candidate / "noria-kv-XXXXXX").string();
+    std::string name = (candidate / "noria-spill-XXXXXX").string();
     const int descriptor = mkstemp(name.data());
     if (descriptor < 0) continue;
     close(descriptor);
     const std::shared_ptr<const char> unlinked(name.c_str(), unlink);
-    return std::make_shared<SpillFile>(name, place_bytes);
+    return std::make_shared<SpillFile>(name, place_bytes, contents);
   }
-  fail(
-      "this context needs more KV than the memory budget holds, and no file for the rest can be made on a "
-      "disk in ",
-      folder.empty() ? "" : folder.string() + " or ", usual.string());
+  fail("there is more ", contents,
+       " than the memory budget holds, and no file for the rest can be made on a disk in ",
+       folder.empty() ? "" : folder.string() + " or ", usual.string());
 }
 
-SpillFile::SpillFile(const std::filesystem::path& path, size_t place_bytes)
-    : writer_(path, 0, 0, "; it holds the KV that the memory budget has no room for"),
+SpillFile::SpillFile(const std::filesystem::path& path, size_t place_bytes, const std::string& contents)
+    : writer_(path, 0, 0, "; it holds the " + contents + " that the memory budget has no room for"),
       reader_(path),
       place_bytes_(place_bytes) {}
 

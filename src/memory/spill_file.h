@@ -8,17 +8,18 @@
 
 namespace noria {
 
-// A file without a name, on a real disk, that holds KV which memory has no room for. It is gone with the
+// A file without a name, on a real disk, that holds what memory has no room for. It is gone with the
 // process, however that ends.
 class SpillFile : public std::enable_shared_from_this<SpillFile> {
  public:
   // The offset of some room in the file, which is free again once the last copy is dropped.
   using Place = std::shared_ptr<const size_t>;
 
-  // Uses `folder`, or /var/tmp if that is empty, in RAM or cannot be written to.
-  static std::shared_ptr<SpillFile> create(const std::filesystem::path& folder, size_t place_bytes);
+  // Uses `folder`, or /var/tmp if that is empty, in RAM or cannot be written to. Errors name the `contents`.
+  static std::shared_ptr<SpillFile> create(const std::filesystem::path& folder, size_t place_bytes,
+                                           const std::string& contents = "KV");
 
-  SpillFile(const std::filesystem::path& path, size_t place_bytes);
+  SpillFile(const std::filesystem::path& path, size_t place_bytes, const std::string& contents);
 
   Place take_place();
   const WritableFile& writer() const { return writer_; }

@@ -50,6 +50,9 @@ class Tiling {
     size_t rank = 0;     // How many homes lie before that.
     size_t segment = 0;  // Where it lies when it is on a device.
     size_t segment_offset = 0;
+
+    size_t first_output() const { return part.layout == Layout::output_major ? first_row : 0; }
+    size_t first_input() const { return first_row - first_output(); }
   };
 
   // `weights` are in their order of use, and are known by their index from then on.

@@ -17,6 +17,12 @@ size_t sum_over_weights(const Architecture& model, size_t (Weight::*measure)() c
 
 }  // namespace
 
+Vector::Values Vector::read() const {
+  Values values(size);
+  if (stored) stored->read_row(0, values);
+  return make ? make(std::move(values)) : values;
+}
+
 size_t Architecture::outputs(const Projection& projection) const {
   size_t total = 0;
   for (const Linear& linear : projection) total += matrix(linear).outputs();
@@ -29,6 +35,18 @@ std::vector<KvShape> Architecture::kv_layers() const {
   for (const Layer& layer : layers)
     std::visit([&](const auto& mixer) { shapes.emplace_back(mixer.shape); }, layer.mixer);
   return shapes;
+}
+
+size_t Architecture::largest_rank() const {
+  size_t rank = 0;
+  for (const AdaptedModule& part : adapted) rank = std::max<size_t>(rank, part.low_rank.rank);
+  return rank;
+}
+
+size_t Architecture::adapter_parameters() const {
+  size_t count = 0;
+  for (const auto& [module, low_rank] : adapted) count += low_rank.rank * (module.inputs + module.outputs);
+  return count;
 }
 
 Format Architecture::main_format() const {
@@ -46,6 +64,16 @@ double Architecture::expert_share() const {
            static_cast<double>(layer.experts->routed.size());
   }
   return 0;
+}
+
+size_t Architecture::operations_per_token() const {
+  const auto operations_of = [](const std::vector<Weight>& weights) {
+    size_t operations = 0;
+    for (const Weight& weight : weights) operations += 2 * weight.parameters();
+    return operations;
+  };
+  return operations_of(matrices.dense) +
+         static_cast<size_t>(expert_share() * static_cast<double>(operations_of(matrices.experts)));
 }
 
 size_t Architecture::parameters() const { return sum_over_weights(*this, &Weight::parameters); }

@@ -4,7 +4,7 @@
 #include <string>
 
 #include "memory/tiling.h"
-#include "model/layer.h"
+#include "model/adapter.h"
 #include "model/rope.h"
 
 namespace noria {
@@ -17,6 +17,13 @@ struct Vector {
   std::optional<Weight> stored;          // It may have fewer values, which then come first.
   std::function<Values(Values)> make{};  // From the stored values, if they are not used as they are.
   bool on_host = false;                  // It is needed there too.
+
+  Values read() const;
+};
+
+struct AdaptedModule {
+  Module module;
+  LowRank low_rank;
 };
 
 // A decoder as a family describes it: its parts, and where their weights are stored.
@@ -42,6 +49,7 @@ struct Architecture {
   // Matrices are streamed, and are listed in their order of use.
   Both<std::vector<Weight>> matrices;
   std::vector<Vector> vectors;
+  std::vector<AdaptedModule> adapted;
 
   const Weight& matrix(const Linear& linear) const {
     return (linear.routed ? matrices.experts : matrices.dense)[linear.matrix];
@@ -50,11 +58,17 @@ struct Architecture {
   size_t inputs(const Projection& projection) const { return matrix(projection.front()).inputs(); }
   std::vector<KvShape> kv_layers() const;
 
+  size_t largest_rank() const;
+  size_t adapter_parameters() const;
+
   // That of most of the matrices' bytes.
   Format main_format() const;
 
   // The share of the experts that a token uses.
   double expert_share() const;
+
+  // Attention aside.
+  size_t operations_per_token() const;
 
   // These count a tied embedding once.
   size_t parameters() const;

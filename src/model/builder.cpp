@@ -22,7 +22,7 @@ Activation read_activation(const Config& config, const std::string& key) {
 Builder::Builder(Config config, Catalogue& catalogue, size_t context)
     : config(std::move(config)), catalogue(catalogue), wanted_context_(context) {
   // The text half of a multimodal model has had several names.
-  for (const char* root : {"language_model.model.", "model.language_model."}) {
+  for (const char* root : {"language_model.model.", multimodal_root}) {
     if (catalogue.has(root + names.embedding + ".weight")) names.root = root;
   }
   if (names.root.starts_with("language_model.") && !catalogue.has(names.head + ".weight"))
@@ -30,6 +30,8 @@ Builder::Builder(Config config, Catalogue& catalogue, size_t context)
 }
 
 void Builder::begin() {
+  own_names_ = names;
+  is_transposed_ = layout == Layout::input_major;
   if (is_gguf()) {
     names = gguf_names(names, catalogue);
     keys = {};
@@ -49,7 +51,7 @@ void Builder::for_each_layer(const std::function<void(size_t)>& add_parts) {
     return name.empty() ? std::nullopt : std::optional(norm(in_layer(name), model.hidden));
   };
   for (size_t index = 0; index < layer_count(); ++index) {
-    model.layers.emplace_back();
+    model.layers.emplace_back().first_matrix = model.matrices.dense.size();
     layer().mixer_norm = norm(in_layer(names.mixer_norm), model.hidden);
     layer().after_mixer = named_norm(names.after_mixer);
     layer().mlp_norm = named_norm(names.mlp_norm);
@@ -110,6 +112,37 @@ Linear Builder::linear(const std::string& name, size_t outputs, size_t inputs, b
   bias = bias || (is_gguf() && catalogue.has(name + ".bias"));
   if (bias) result.bias = vector(name + ".bias", {outputs});
   if (!bias) catalogue.expect_no_bias(name + ".bias");
+  result.low_rank = low_rank(name, outputs, inputs, role == Catalogue::Role::precise, routed);
+  return result;
+}
+
+std::optional<LowRank> Builder::low_rank(const std::string& name, size_t outputs, size_t inputs,
+                                         bool is_router, bool routed) {
+  if (adapter == nullptr) return std::nullopt;
+  const std::string stored_path = name.substr(in_layer("").size());
+  const auto path = is_gguf() ? own_path(stored_path, names, own_names_) : stored_path;
+  if (!path) return std::nullopt;
+  const bool is_woven = config.object("rope_scaling").flag("gguf_permuted", false) &&
+                        (stored_path == names("q_proj") || stored_path == names("k_proj"));
+  const Module module{(adapter_root.empty() ? own_names_.root : adapter_root) + own_names_.layers,
+                      model.layers.size() - 1,
+                      *path,
+                      inputs,
+                      outputs,
+                      is_router,
+                      routed,
+                      is_transposed_,
+                      is_woven ? width(keys.head_size) : 0};
+  const std::optional<Adapter::Part> part = adapter->part_for(module);
+  if (!part) return std::nullopt;
+  const auto down = [values = part->values](const Vector::Values&) { return values(Adapter::Factor::a); };
+  const auto up = [values = part->values, module](const Vector::Values&) {
+    return module.up_of(values(Adapter::Factor::b));
+  };
+  const LowRank result{add_vector({part->rank * inputs, {}, down}),
+                       add_vector({part->rank * outputs, {}, up}), static_cast<uint32_t>(part->rank),
+                       part->scale};
+  model.adapted.push_back({module, result});
   return result;
 }
 

@@ -8,6 +8,9 @@
 
 namespace noria {
 
+// What transformers calls the text half of most multimodal models.
+constexpr const char* multimodal_root = "model.language_model.";
+
 // A checkpoint's tensor names, without ".weight" or ".bias". They start as Llama's; an empty one is absent.
 struct Names {
   std::string root = "model.";
@@ -46,6 +49,9 @@ struct Names {
 
 // GGUF names a tensor by its role, whatever the family's `own` name for it.
 Names gguf_names(const Names& own, const Catalogue& catalogue);
+
+// The way back, for a linear map in a layer. None if the family's own checkpoints arrange it otherwise.
+std::optional<std::string> own_path(const std::string& stored_path, const Names& stored, const Names& own);
 
 // The config's keys that some families spell in their own way.
 struct Keys {
@@ -108,6 +114,8 @@ class Builder {
   // These take full names.
   Linear linear(const std::string& name, size_t outputs, size_t inputs, bool bias = false,
                 Catalogue::Role role = Catalogue::Role::ordinary, bool routed = false);
+  std::optional<LowRank> low_rank(const std::string& name, size_t outputs, size_t inputs,
+                                  bool is_router = false, bool routed = false);
   Linear add_matrix(Weight matrix, bool routed = false);
   WeightId vector(const std::string& tensor, const Shape& shape,
                   std::function<Vector::Values(Vector::Values)> make = {});
@@ -117,6 +125,8 @@ class Builder {
   Config config;
   Catalogue& catalogue;
   Architecture model;
+  Adapter* adapter = nullptr;
+  std::string adapter_root;  // What transformers calls the root, if not what the checkpoint does.
 
   Names names;
   Keys keys;
@@ -128,6 +138,8 @@ class Builder {
   bool has_partial_rope = false;  // RoPE may turn only part of each head.
 
  private:
+  Names own_names_;
+  bool is_transposed_ = false;
   size_t wanted_context_;
   bool knows_layer_types_ = false;
 };

@@ -2,7 +2,7 @@
 
 #include <functional>
 
-#include "model/pass.h"
+#include "model/cached_pass.h"
 
 namespace noria {
 
@@ -31,7 +31,7 @@ class Decoder {
   WeightStore& store_;
   Backend& backend_;
   Vectors vectors_;
-  std::optional<Pass> pass_;
+  std::optional<CachedPass> pass_;
   double operations_ = 0;
 };
 

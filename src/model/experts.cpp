@@ -1,7 +1,6 @@
 // Routes a layer's rows, reads only the experts that they chose, and adds up the answers in a fixed order.
 
 #include <algorithm>
-#include <cmath>
 
 #include "model/pass.h"
 
@@ -18,7 +17,9 @@ struct Assignment {
 Assignment assign(Pass& pass, const Experts& experts, Matrix input, bool has_shared) {
   const Routing& routing = experts.routing;
   const size_t count = experts.routed.size();
-  const Matrix logits = pass.backend.fetch(pass.project(experts.router, input, pass.workspace.wide));
+  const Matrix projected = pass.project(experts.router, input, pass.workspace.wide);
+  pass.note_routing(experts, projected);
+  const Matrix logits = pass.backend.fetch(projected);
   std::vector<Routing::Choice> choices;
   Assignment assignment{std::vector<std::vector<Pick>>(count), {}, {}};
   for (uint32_t row = 0; row < input.rows; ++row) {
@@ -38,7 +39,7 @@ Assignment assign(Pass& pass, const Experts& experts, Matrix input, bool has_sha
     for (const auto choice : std::span(choices).subspan(row * routing.chosen, routing.chosen))
       assignment.answers.push_back(
           {static_cast<uint32_t>(next[choice.expert]++), routing.weighs_input ? 1 : choice.weight});
-    const float gate = logits.columns > count ? 1 / (1 + std::exp(-logits.row(row)[count])) : 1;
+    const float gate = logits.columns > count ? sigmoid(logits.row(row)[count]) : 1;
     if (has_shared) assignment.answers.push_back({static_cast<uint32_t>(results + row), gate});
   }
   return assignment;
@@ -56,17 +57,20 @@ bool hold(TileQueue& queue, const Mlp& expert, Homes::Claim claim) {
   return held;
 }
 
-// Starts all reads at once. Returns the chosen experts, those that are in memory first.
-std::vector<size_t> announce(TileQueue& queue, const Experts& experts, const Assignment& assignment) {
+// Starts all reads at once. Returns the chosen experts, with those that are in memory first if that is
+// allowed.
+std::vector<size_t> announce(Pass& pass, const Experts& experts, const Assignment& assignment) {
+  TileQueue& queue = pass.store.experts();
   std::vector<size_t> chosen;
   for (size_t expert = 0; expert < experts.routed.size(); ++expert) {
     if (!assignment.inputs[expert].empty()) chosen.push_back(expert);
   }
   // A pass that wants most experts says nothing of which will be wanted next.
   const bool sweeps = chosen.size() > std::max(experts.routing.chosen, experts.routed.size() / 2);
-  const auto claim = sweeps ? Homes::Claim::free_homes_only : Homes::Claim::evict;
-  std::stable_partition(chosen.begin(), chosen.end(),
-                        [&](size_t expert) { return hold(queue, experts.routed[expert], claim); });
+  const auto claim = sweeps && !pass.keeps_order ? Homes::Claim::free_homes_only : Homes::Claim::evict;
+  std::stable_partition(chosen.begin(), chosen.end(), [&](size_t expert) {
+    return hold(queue, experts.routed[expert], claim) || pass.keeps_order;
+  });
   for (const size_t expert : chosen)
     for_each_matrix(experts.routed[expert], [&](WeightId matrix) { queue.announce(matrix, claim); });
   return chosen;
@@ -77,7 +81,7 @@ std::vector<size_t> announce(TileQueue& queue, const Experts& experts, const Ass
 void guess_ahead(Pass& pass, const Layer& next) {
   constexpr size_t most_rows = 4;
   constexpr size_t most_guesses = 2;
-  if (pass.rows > most_rows || !next.experts || !next.mlp_norm) return;
+  if (pass.keeps_order || pass.rows > most_rows || !next.experts || !next.mlp_norm) return;
   const Experts& experts = *next.experts;
   TileQueue& queue = pass.store.experts();
   size_t bytes = 0;
@@ -114,19 +118,22 @@ void consult(Pass& pass, const Experts& experts, size_t layer) {
   const Matrix input = pass.active(pass.workspace.normed, pass.model.hidden);
   const Matrix output = pass.active(pass.workspace.branch, pass.model.hidden);
   Assignment assignment = assign(pass, experts, input, shared.has_value());
-  const std::vector<size_t> order = announce(pass.store.experts(), experts, assignment);
+  const std::vector<size_t> order = announce(pass, experts, assignment);
   if (layer + 1 < pass.model.layers.size()) guess_ahead(pass, pass.model.layers[layer + 1]);
 
+  const bool weighs_input = experts.routing.weighs_input;
   const Matrix results = pass.workspace.results;
   if (shared) pass.mlp(*shared, input, results.row_range(input.rows * experts.routing.chosen, input.rows));
   for (const size_t expert : order) {
     std::vector<Pick>& picks = assignment.inputs[expert];
-    const bool in_place = picks.size() == 1 && picks.front().factor == 1;
+    const bool in_place = !pass.keeps_order && picks.size() == 1 && picks.front().factor == 1;
     const Matrix own = in_place ? input.row_range(picks.front().row, 1) : output.row_range(0, picks.size());
-    if (!in_place) pass.backend.mix_rows(input, std::move(picks), own);
+    if (!in_place)
+      weighs_input ? pass.weigh_rows(input, std::move(picks), own, expert)
+                   : pass.mix_rows(input, std::move(picks), own);
     pass.mlp(experts.routed[expert], own, results.row_range(assignment.first_result[expert], own.rows));
   }
-  pass.backend.mix_rows(results, std::move(assignment.answers), output);
+  pass.weigh_rows(results, std::move(assignment.answers), output, std::nullopt);
 }
 
 }  // namespace noria

@@ -119,19 +119,21 @@ Family::Family(const Config& config, const std::string& declared) : config_(conf
   may_be_tied_ = type_ == "mistral3" || type_ == "kimi_k25";
 }
 
-Architecture Family::describe(Catalogue& catalogue, size_t context) const {
+Architecture Family::describe(Catalogue& catalogue, size_t context, Adapter* adapter) const {
   Builder builder(config_, catalogue, context);
   builder.model.family = type_;
+  builder.adapter = adapter;
+  if (is_multimodal_) builder.adapter_root = multimodal_root;
   if (may_be_tied_ && !catalogue.stock.is_assumed() && !catalogue.has(builder.names.head + ".weight"))
     builder.set_defaults(R"({"tie_word_embeddings": true})");
   describe_(builder);
-  for (const char* part :
-       {"visual.", "vision_tower.", "vision_model.", "multi_modal_projector.", "mm_projector."}) {
+  for (const char* part : vision_parts) {
     if (!is_multimodal_) break;
     catalogue.stock.skip_all_under(part);
     catalogue.stock.skip_all_under(concat("model.", part));
   }
   catalogue.stock.check_complete();
+  if (adapter != nullptr) adapter->check_complete();
   return std::move(builder.model);
 }
 

@@ -1,11 +1,17 @@
 #pragma once
 
+#include <array>
+
 #include "checkpoint/catalogue.h"
 #include "model/architecture.h"
 
 namespace noria {
 
 class Builder;
+
+// What a multimodal model has beside its text half.
+inline constexpr std::array vision_parts{"visual.", "vision_tower.", "vision_model.",
+                                         "multi_modal_projector.", "mm_projector."};
 
 // A config, and the family that runs it.
 class Family {
@@ -17,7 +23,7 @@ class Family {
   const Config& config() const { return config_; }
 
   // Maps a checkpoint onto the decoder's parts. A `context` of 0 means the model's usual one.
-  Architecture describe(Catalogue& catalogue, size_t context) const;
+  Architecture describe(Catalogue& catalogue, size_t context, Adapter* adapter = nullptr) const;
 
  private:
   Config config_;

@@ -76,4 +76,26 @@ Names gguf_names(const Names& own, const Catalogue& catalogue) {
   };
 }
 
+std::optional<std::string> own_path(const std::string& stored_path, const Names& stored, const Names& own) {
+  std::map<std::string, std::string> paths;
+  const auto pair = [&](const std::string& stored_name, const std::string& prefix,
+                        const std::string& own_name) {
+    if (!stored_name.empty() && !own_name.empty()) paths.emplace(stored_name, prefix + own_name);
+  };
+  pair(stored.qkv, own.attention, own.qkv);
+  pair(stored.attention_output, own.attention, own.attention_output);
+  for (const char* name :
+       {"q_proj", "k_proj", "v_proj", "kv_a_proj_with_mqa", "kv_b_proj", "q_a_proj", "q_b_proj"}) {
+    if (own.qkv.empty()) pair(stored(name), own.attention, name);
+  }
+  pair(stored.router, own.mlp, own.router);
+  pair(stored("shared_expert_gate"), own.mlp, "shared_expert_gate");
+  for (const auto part : {&Names::gate_up, &Names::gate, &Names::up, &Names::down}) {
+    pair(stored.*part, own.mlp, own.*part);
+    pair(stored.*part + stored.shared_suffix, own.mlp + own.shared, own.*part);
+  }
+  const auto found = paths.find(stored_path);
+  return found == paths.end() ? std::nullopt : std::optional(found->second);
+}
+
 }  // namespace noria

@@ -13,6 +13,15 @@ namespace noria {
 // An index into one of the Architecture's lists of matrices or vectors.
 using WeightId = size_t;
 
+// What an adapter adds to a linear map: scale * input * transposed(down) * up. Both are vectors of `rank`
+// rows.
+struct LowRank {
+  WeightId down = 0;
+  WeightId up = 0;
+  uint32_t rank = 0;
+  float scale = 1;
+};
+
 struct Linear {
   WeightId matrix = 0;
   std::optional<WeightId> bias{};
@@ -20,6 +29,8 @@ struct Linear {
 
   // If not empty, the stored outputs repeat parts of these widths, and each part's repeats are put together.
   std::vector<size_t> interleaved{};
+
+  std::optional<LowRank> low_rank{};
 };
 
 // Linear maps of one input, with their outputs side by side.
@@ -89,6 +100,8 @@ struct Experts {
 };
 
 struct Layer {
+  WeightId first_matrix = 0;  // Of its dense ones, which end where the next layer's or the head begins.
+
   Norm mixer_norm;
   std::variant<Attention, LatentAttention, DeltaNet> mixer;
   Projection mixer_output;

@@ -15,26 +15,36 @@ struct Columns {
   Matrix take(size_t count) { return matrix.column_range(std::exchange(taken, taken + count), count); }
 };
 
-void attend(Pass& pass, const AttentionShape& shape, size_t layer, AttentionInput input, Matrix output) {
-  std::vector<KvRun> runs = pass.layout.runs(layer);
-  input.softmax = pass.workspace.softmax;
-  for (const std::span<const KvRun> own : by_sequence(runs)) {
-    for (size_t left = pass.layout.sequence_of(own.front()).spilled(layer).size(); left > 0; --left)
-      pass.backend.attend_to_window(shape, {own.begin(), own.end()}, pass.store.pages().lease(), input,
-                                    output);
-  }
-  pass.backend.attend(shape, std::move(runs), input, output);
-  for (const Row& row : pass.layout.rows()) {
-    const size_t seen = row.position + 1 - shape.first_visible(row.position);
-    pass.operations += static_cast<double>(2 * (input.queries.columns + output.columns) * seen);
-  }
+void attend(Pass& pass, const AttentionShape& shape, size_t layer, const AttentionInput& input,
+            Matrix output) {
+  pass.attend(shape, layer, input, output);
+  pass.operations += pass.attention_operations(shape);
 }
 
 void scale_by_position(Pass& pass, Matrix queries) {
   std::vector<Pick> picks;
-  for (const Row& row : pass.layout.rows())
+  for (const Row& row : pass.tokens)
     picks.push_back({static_cast<uint32_t>(picks.size()), pass.model.query_scale(row.position)});
-  pass.backend.mix_rows(queries, std::move(picks), queries);
+  pass.mix_rows(queries, std::move(picks), queries);
+}
+
+enum class Side { keys, values };
+
+// Like the expansion itself, its adapter takes each head's query back to the latent, or its result forward.
+void adapt_expansion(Pass& pass, const LatentAttention& parts, Side side, Heads input, Heads output) {
+  const std::optional<LowRank>& extra = parts.expansion.low_rank;
+  if (!extra) return;
+  const Matrix down = pass.vectors.folded(extra->down, extra->rank);
+  const Heads up =
+      Heads::of(pass.vectors.folded(extra->up, extra->rank), parts.plain_size + parts.value_size);
+  for (size_t head = 0; head < up.count; ++head) {
+    if (side == Side::keys) {
+      pass.adapt(input[head], up[head].column_range(0, parts.plain_size), down, extra->scale, output[head]);
+    } else {
+      pass.adapt(input[head], down, up[head].column_range(parts.plain_size, parts.value_size), extra->scale,
+                 output[head]);
+    }
+  }
 }
 
 // They start in the last two of their places.
@@ -63,8 +73,7 @@ void mix(Pass& pass, const Attention& parts, size_t layer) {
   const auto prepare = [&](Matrix matrix, const std::optional<Norm>& norm) {
     const Heads heads = Heads::of(matrix, shape.head_size);
     if (norm && !parts.norms_follow_rope) pass.norm(*norm, heads, heads);
-    if (parts.rope)
-      pass.backend.rotate(heads, pass.model.ropes[*parts.rope].pairing, pass.angles(*parts.rope));
+    if (parts.rope) pass.rotate(heads, *parts.rope);
     if (norm && parts.norms_follow_rope) pass.norm(*norm, heads, heads);
   };
   prepare(queries, parts.query_norm);
@@ -74,7 +83,7 @@ void mix(Pass& pass, const Attention& parts, size_t layer) {
   const Matrix mixed = pass.active(room.mixed, queries.columns);
   attend(pass, shape, layer, {queries, keys, values, pass.vectors[parts.sinks], pass.vectors[parts.slopes]},
          mixed);
-  if (parts.gated) pass.backend.activate(gates, {Activation::Kind::sigmoid}, mixed, mixed);
+  if (parts.gated) pass.activate(gates, {Activation::Kind::sigmoid}, mixed, mixed);
 }
 
 void mix(Pass& pass, const LatentAttention& parts, size_t layer) {
@@ -93,10 +102,9 @@ void mix(Pass& pass, const LatentAttention& parts, size_t layer) {
     pass.norm(parts.query_norm, input, input);
   }
   const Heads asked = Heads::of(pass.project(parts.query, input, room.spare), parts.plain_size + turned_size);
-  pass.backend.copy_heads(asked.column_range(parts.plain_size, turned_size),
-                          query_heads.column_range(shape.latent, turned_size));
-  pass.backend.rotate(Heads::of(columns.matrix, shape.head_size).column_range(shape.latent, turned_size),
-                      pass.model.ropes.front().pairing, pass.angles(0));
+  pass.move_heads(asked.column_range(parts.plain_size, turned_size),
+                  query_heads.column_range(shape.latent, turned_size));
+  pass.rotate(Heads::of(columns.matrix, shape.head_size).column_range(shape.latent, turned_size), 0);
 
   const auto lease = [&](const Linear& linear) {
     return pass.lease(linear, pass.tiles_of(linear).front(), pass.rows);
@@ -105,16 +113,19 @@ void mix(Pass& pass, const LatentAttention& parts, size_t layer) {
   const size_t step = key_rows + parts.value_size;
   const Heads plain = asked.column_range(0, parts.plain_size);
   const Heads absorbed = query_heads.column_range(0, shape.latent);
-  if (parts.transposed_keys)
-    pass.backend.multiply_heads(plain, lease(*parts.transposed_keys), {0, shape.latent, shape.latent, false},
-                                absorbed);
+  if (const auto& turned = parts.transposed_keys)
+    pass.multiply_heads(plain, *turned, lease(*turned), {0, shape.latent, shape.latent, false}, absorbed);
   Tile expansion = lease(parts.expansion);
-  if (key_rows > 0) pass.backend.multiply_heads(plain, expansion, {0, key_rows, step, true}, absorbed);
-  const Matrix latents = pass.active(room.spare, shape.heads * shape.latent);
-  attend(pass, shape, layer, {queries, keys, {}}, latents);
-  pass.backend.multiply_heads(
-      Heads::of(latents, shape.latent), std::move(expansion), {key_rows, parts.value_size, step, false},
-      Heads::of(pass.active(room.mixed, shape.heads * parts.value_size), parts.value_size));
+  if (key_rows > 0)
+    pass.multiply_heads(plain, parts.expansion, expansion, {0, key_rows, step, true}, absorbed);
+  adapt_expansion(pass, parts, Side::keys, plain, absorbed);
+  const Matrix attended = pass.active(room.spare, shape.heads * shape.latent);
+  attend(pass, shape, layer, {queries, keys, {}}, attended);
+  const Heads latents = Heads::of(attended, shape.latent);
+  const Heads values = Heads::of(pass.active(room.mixed, shape.heads * parts.value_size), parts.value_size);
+  pass.multiply_heads(latents, parts.expansion, std::move(expansion),
+                      {key_rows, parts.value_size, step, false}, values);
+  adapt_expansion(pass, parts, Side::values, latents, values);
 }
 
 void mix(Pass& pass, const DeltaNet& parts, size_t layer) {
@@ -130,16 +141,12 @@ void mix(Pass& pass, const DeltaNet& parts, size_t layer) {
   const Matrix gates = columns.take(mixed.columns);
   const Matrix strengths = columns.take(shape.value_heads);
   const Matrix steps = columns.take(shape.value_heads);
-  const Matrix convolution{pass.vectors[parts.convolution].address, shape.kernel, channels.columns,
-                           channels.columns};
+  const Matrix convolution = pass.vectors.folded(parts.convolution, shape.kernel);
 
-  pass.backend.add(steps, pass.vectors[parts.step_bias]);
-  for (size_t stage = 0; stage < pass.layout.stages(); ++stage) {
-    pass.backend.recur(shape, pass.layout.runs(layer, stage),
-                       {channels, strengths, steps, pass.vectors[parts.rates], convolution}, mixed);
-  }
+  pass.add(steps, pass.vectors[parts.step_bias]);
+  pass.recur(shape, layer, {channels, strengths, steps, pass.vectors[parts.rates], convolution}, mixed);
   pass.norm(parts.norm, Heads::of(mixed, shape.value_size), Heads::of(mixed, shape.value_size));
-  pass.backend.activate(gates, {Activation::Kind::silu}, mixed, mixed);
+  pass.activate(gates, {Activation::Kind::silu}, mixed, mixed);
   pass.operations += static_cast<double>(7 * pass.rows * mixed.columns * shape.key_size);
 }
 

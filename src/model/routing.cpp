@@ -7,6 +7,8 @@
 namespace noria {
 namespace {
 
+constexpr float least_total = 1e-20F;
+
 // Leaves the best `count` of the indices, in order.
 void keep_best(std::vector<size_t>& indices, size_t count, const std::vector<float>& merits) {
   const auto better = [&](size_t a, size_t b) {
@@ -30,14 +32,11 @@ float ordered(float merit) { return std::isnan(merit) ? INFINITY : merit; }
 std::vector<Routing::Choice> Routing::choose(std::span<const float> logits,
                                              std::span<const float> bias) const {
   const float largest = *std::max_element(logits.begin(), logits.end());
-  const auto score = [&](size_t expert) {
-    return scoring == Scoring::softmax ? std::exp(logits[expert] - largest)
-                                       : 1 / (1 + std::exp(-logits[expert]));
-  };
+  const auto score_of = [&](size_t expert) { return score(logits[expert], largest); };
   // Logits rank as their scores do, and never round to a tie.
   std::vector<float> merits(logits.size());
   for (size_t i = 0; i < merits.size(); ++i)
-    merits[i] = ordered(bias.empty() ? logits[i] : score(i) + bias[i]);
+    merits[i] = ordered(bias.empty() ? logits[i] : score_of(i) + bias[i]);
 
   const size_t group_size = logits.size() / groups;
   std::vector<float> group_merits(groups);
@@ -54,15 +53,38 @@ std::vector<Routing::Choice> Routing::choose(std::span<const float> logits,
   }
   keep_best(experts, chosen, merits);
 
-  float total = 1;
-  if (normalised || scoring == Scoring::softmax) {
-    total = 1e-20F;
-    for (const size_t expert : normalised ? experts : range(0, logits.size())) total += score(expert);
-  }
+  const std::vector<size_t> terms = divisor_terms(experts, logits.size());
+  float total = terms.empty() ? 1 : least_total;
+  for (const size_t expert : terms) total += score_of(expert);
   std::vector<Choice> choices;
   choices.reserve(chosen);
-  for (const size_t expert : experts) choices.push_back({expert, score(expert) / total * scale});
+  for (const size_t expert : experts) choices.push_back({expert, score_of(expert) / total * scale});
   return choices;
+}
+
+std::vector<size_t> Routing::divisor_terms(std::vector<size_t> experts, size_t count) const {
+  return normalised ? std::move(experts) : range(0, scoring == Scoring::softmax ? count : 0);
+}
+
+void Routing::differentiate(std::span<const float> logits, std::span<const Choice> choices,
+                            std::span<const float> weight_gradients, std::span<float> gradients) const {
+  const float largest = *std::max_element(logits.begin(), logits.end());
+  const auto log_slope = [&](size_t expert) {
+    return scoring == Scoring::softmax ? 1 : sigmoid(-logits[expert]);
+  };
+  std::vector<size_t> experts;
+  float through_total = 0;
+  for (size_t i = 0; i < choices.size(); ++i) {
+    const auto [expert, weight] = choices[i];
+    gradients[expert] += weight_gradients[i] * weight * log_slope(expert);
+    through_total += weight_gradients[i] * weight;
+    experts.push_back(expert);
+  }
+  const std::vector<size_t> terms = divisor_terms(std::move(experts), logits.size());
+  float total = least_total;
+  for (const size_t expert : terms) total += score(logits[expert], largest);
+  for (const size_t expert : terms)
+    gradients[expert] -= through_total * score(logits[expert], largest) / total * log_slope(expert);
 }
 
 }  // namespace noria

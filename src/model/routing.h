@@ -1,9 +1,12 @@
 #pragma once
 
+#include <cmath>
 #include <span>
 #include <vector>
 
 namespace noria {
+
+inline float sigmoid(float x) { return 1 / (1 + std::exp(-x)); }
 
 // How a router's logits choose and weigh experts.
 struct Routing {
@@ -27,6 +30,18 @@ struct Routing {
 
   // Best first; a tie goes to the lower expert. `bias`, if any, is added to the scores only to choose.
   std::vector<Choice> choose(std::span<const float> logits, std::span<const float> bias) const;
+
+  // Adds to the logits' gradients, given those of the choices' weights.
+  void differentiate(std::span<const float> logits, std::span<const Choice> choices,
+                     std::span<const float> weight_gradients, std::span<float> gradients) const;
+
+ private:
+  float score(float logit, float largest) const {
+    return scoring == Scoring::softmax ? std::exp(logit - largest) : sigmoid(logit);
+  }
+
+  // The experts whose scores add up to what the weights are divided by.
+  std::vector<size_t> divisor_terms(std::vector<size_t> experts, size_t count) const;
 };
 
 }  // namespace noria

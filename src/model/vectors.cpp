@@ -14,9 +14,7 @@ Vectors::Vectors(const Architecture& model, Backend& backend) : memory_(backend.
   }
   auto* next = reinterpret_cast<float*>(memory_.get());
   for (const Vector& vector : model.vectors) {
-    Vector::Values values(vector.size);
-    if (vector.stored) vector.stored->read_row(0, values);
-    if (vector.make) values = vector.make(std::move(values));
+    Vector::Values values = vector.read();
     rows_.push_back({next, 1, vector.size, vector.size});
     backend.upload(values, rows_.back());
     next += vector.size;

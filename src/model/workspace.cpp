@@ -7,14 +7,10 @@
 namespace noria {
 namespace {
 
-constexpr size_t line_floats = 16;
-
-// An odd number of cache lines, so that a column's rows do not compete for cache sets.
-constexpr size_t stride_for(size_t columns) { return (divide_up(columns, line_floats) | 1) * line_floats; }
-
 class Widths {
  public:
-  explicit Widths(const Architecture& model) : hidden(model.hidden), model_(model) {
+  Widths(const Architecture& model, size_t operand_columns)
+      : hidden(model.hidden), low_rank(model.largest_rank()), model_(model) {
     for (const Rope& rope : model.ropes) angles += rope.width();
     for (const Layer& layer : model.layers) {
       std::visit([&](const auto& mixer) { this->fit(mixer); }, layer.mixer);
@@ -27,17 +23,19 @@ class Widths {
     }
     spare = std::max(spare, results * stride_for(hidden));
     wide = std::max(wide, std::min(model.vocabulary, Tiling::most_rows));
-    operand = std::max({operand, hidden, mixed});
+    operand = operand_columns > 0 ? operand_columns : std::max({operand, hidden, mixed});
   }
 
   size_t row_floats() const {
     size_t floats = 0;
-    for (const size_t columns : {hidden, hidden, hidden, mixed, angles, softmax, interleaved, spare, wide})
+    for (const size_t columns :
+         {hidden, hidden, hidden, mixed, angles, softmax, interleaved, low_rank, spare, wide})
       floats += stride_for(columns);
     return floats;
   }
 
   size_t hidden;
+  size_t low_rank;
   size_t mixed = 0;
   size_t angles = 0;
   size_t softmax = 0;
@@ -87,8 +85,8 @@ class Widths {
 
 }  // namespace
 
-size_t Workspace::row_bytes(const Architecture& model) {
-  const Widths widths(model);
+size_t Workspace::row_bytes(const Architecture& model, size_t operand_columns) {
+  const Widths widths(model, operand_columns);
   return widths.row_floats() * sizeof(float) +
          Operand::bytes(Operand::row_unit, widths.operand) / Operand::row_unit;
 }
@@ -97,9 +95,9 @@ size_t Workspace::fixed_bytes(const Architecture& model) {
   return stride_for(model.vocabulary) * sizeof(float);
 }
 
-Workspace::Workspace(const Architecture& model, Backend& backend, size_t rows)
+Workspace::Workspace(const Architecture& model, Backend& backend, size_t rows, size_t operand_columns)
     : rows(rows), vocabulary_(model.vocabulary) {
-  const Widths widths(model);
+  const Widths widths(model, operand_columns);
   operand = backend.allocate(Operand::bytes(rows, widths.operand));
   memory_ = backend.allocate(rows * widths.row_floats() * sizeof(float) + fixed_bytes(model));
   auto* next = reinterpret_cast<float*>(memory_.get());
@@ -115,6 +113,7 @@ Workspace::Workspace(const Architecture& model, Backend& backend, size_t rows)
   angles = take(widths.angles);
   softmax = take(widths.softmax);
   interleaved = take(widths.interleaved);
+  low_rank = take(widths.low_rank);
   spare = take(widths.spare);
   results = {spare.address, rows * widths.results, widths.hidden, stride_for(widths.hidden)};
   wide = take(widths.wide);
@@ -124,6 +123,15 @@ Workspace::Workspace(const Architecture& model, Backend& backend, size_t rows)
 size_t Workspace::most_logits(size_t vocabulary, size_t asking) {
   constexpr size_t whole_rows = 8;
   return whole_rows * stride_for(vocabulary) + asking * Tiling::most_rows;
+}
+
+Matrix Workspace::counterpart(Matrix part, const Workspace& other) const {
+  const std::less<> before;
+  if (before(part.address, other.residual.address) ||
+      !before(part.address, other.wide.address + wide_floats_))
+    return {};
+  part.address = residual.address + (part.address - other.residual.address);
+  return part;
 }
 
 Matrix Workspace::logits(size_t asking) const {

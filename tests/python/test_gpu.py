@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 import torch
 
+import adapters
 import noria
 from checkpoints import write_safetensors
 from families import CASES
@@ -173,3 +174,27 @@ def test_the_largest_shapes_are_planned_into_a_small_card_that_is_not_here(tmp_p
     assert plan["card_is_assumed"] and plan["minimum_vram_bytes"] < plan["vram_bytes"] == 2 * GiB
     assert plan["bus_bytes_per_token"] == plan["resident_bytes"] + plan["read_bytes_per_token"]
     assert "assumed" in run_noria(*options).stdout
+
+
+@pytest.mark.parametrize("name", [name for name in ON_THE_CARD if name != "qwen3_next"] + ["gpt2"])
+def test_training_and_adapters(card, tmp_path, name):
+    """The CPU's gradients, which other tests hold against peft's, are the reference."""
+    model = save_model(tmp_path / "m", "gpt2", torch.bfloat16) if name == "gpt2" else tmp_path / "m"
+    tokens = some_tokens(30) if name == "gpt2" else CASES[name](model).tokens[:30]
+    adapter = adapters.random_adapter(model, tmp_path / "adapter", 0.01)
+    batch = adapters.batch_of(tokens)
+    script = (
+        "import sys, numpy, noria\n"
+        "options = dict(adapter=sys.argv[2], device='cuda')\n"
+        "least = noria.Trainer(sys.argv[1], max_length=30, **options).plan.minimum_vram_bytes\n"
+        "trainer = noria.Trainer(sys.argv[1], clip=0, max_length=30, vram=least, **options)\n"
+        f"print(trainer.step(*{batch}))\n"
+        "trainer.save(sys.argv[3], optimizer=True)\n"
+        f"numpy.save(sys.argv[3] + '/logits', noria.LLM(sys.argv[1], **options).logits({tokens}))"
+    )
+    found = float(run_python(script, model, adapter, tmp_path / "card", **card).stdout)
+    loss, gradients = adapters.noria_gradients(model, adapter, tmp_path / "cpu", *batch)
+    assert found == pytest.approx(loss, rel=0.005)
+    assert adapters.worst_error(adapters.saved_gradients(tmp_path / "card"), gradients) < 0.05
+    tuned, base = (noria.LLM(model, adapter=own).logits(tokens) for own in (adapter, None))
+    assert np.abs(np.load(tmp_path / "card/logits.npy") - tuned).mean() < np.abs(base - tuned).mean() / 2

@@ -31,7 +31,7 @@ def tight(kv_heavy):
 
 def spill_files():
     """They have no name, but a process can find its own."""
-    return [link for link in Path("/proc/self/fd").iterdir() if "noria-kv" in os.path.realpath(link)]
+    return [link for link in Path("/proc/self/fd").iterdir() if "noria-spill" in os.path.realpath(link)]
 
 
 def test_kv_of_several_budgets_gives_the_same_tokens_inside_the_budget(kv_heavy):
@@ -80,7 +80,7 @@ def test_the_file_is_private_and_leaves_nothing_behind(kv_heavy, noria_cache):
     files = set(spill_files()) - before
     assert {(stat.S_IMODE(file.stat().st_mode), file.stat().st_nlink) for file in files} == {(0o600, 0)}
     del llm
-    assert not set(spill_files()) & files and not list(noria_cache.glob("noria-kv*"))
+    assert not set(spill_files()) & files and not list(noria_cache.glob("noria-spill*"))
 
 
 def test_a_folder_in_memory_is_not_used(tight, kv_heavy, monkeypatch):

@@ -103,7 +103,7 @@ def test_a_saved_prefix_that_does_not_match_is_refused(model, tiny, tmp_path):
     rows_for(llm, chat_of(1))
     llm.save_prefix(chat_of(2)[:-1], file)
     for other in (LLM(tiny), LLM(model, context=2000)):
-        with pytest.raises(NoriaError, match="another model, context"):
+        with pytest.raises(NoriaError, match="another model, adapter, context"):
             other.load_prefix(file)
 
     other = shutil.copytree(model, tmp_path / "tuned")

@@ -39,7 +39,7 @@ LOCAL_STORE_BYTES = 128 * MiB
 
 def _mark_of(model: str, settings: EngineSettings) -> ModelMark | NoriaError:
     try:
-        return ModelMark.of(prepare(model, settings, for_text=True))
+        return ModelMark.of(prepare(model, settings, for_text=True), settings)
     except NoriaError as error:
         return error
 
@@ -47,17 +47,19 @@ def _mark_of(model: str, settings: EngineSettings) -> ModelMark | NoriaError:
 class Worker:
     """Noria's own errors come back as values, since Ray would retry them and bury the message."""
 
-    def __init__(self, model: str, settings: EngineSettings, digest: str, recipe: Recipe) -> None:
+    def __init__(self, model: str, settings: EngineSettings, mark: ModelMark, recipe: Recipe) -> None:
         self._model = model
         self._settings = settings
-        self._digest = digest
+        self._mark = mark
         self._recipe = recipe
 
     @cached_property
     def _answerer(self) -> Answerer:
         folder = prepare(self._model, self._settings, for_text=True)
-        if (mark := ModelMark.of(folder)).digest != self._digest:
-            raise NoriaError(f"the model at {mark.place} is not the same as on the other machines")
+        if (mark := ModelMark.of(folder, self._settings)).contents != self._mark.contents:
+            raise NoriaError(
+                f"the model or the adapter at {mark.place} is not the same as on the other machines"
+            )
         llm = LLM(folder, **vars(self._settings), on_progress=None, _whole_process=True, _own_bytes=OWN_BYTES)
         return Answerer(llm, self._recipe)
 
@@ -105,7 +107,7 @@ class Cluster:
         while wave := list(islice(tasks, WAVE_TASKS * self._workers)):
             answered = ray.data.from_items(wave, override_num_blocks=len(wave)).map_batches(
                 Worker,
-                fn_constructor_args=(self._model, self._settings, self.mark.digest, recipe),
+                fn_constructor_args=(self._model, self._settings, self.mark, recipe),
                 compute=ray.data.ActorPoolStrategy(
                     size=min(self._workers, len(wave)), max_tasks_in_flight_per_actor=1
                 ),

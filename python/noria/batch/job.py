@@ -105,6 +105,7 @@ class Runner:
     ) -> None:
         """Leaves only results that hold for this order."""
         identity = {"the input": source.digest, "the model": mark.digest} | self._order.identity()
+        identity |= {"--adapter": mark.adapter} if mark.adapter else {}
         saved, stamps = state.fact("identity") or {}, state.fact("stamps") or {}
         changed = [name for name in saved | identity if saved.get(name) != identity.get(name)]
         if stamps.get(mark.place, mark.stamps) != mark.stamps and "the model" not in changed:

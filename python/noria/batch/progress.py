@@ -1,15 +1,10 @@
 """Tells the user, on standard error, how far a job has come."""
 
-import sys
 import time
 from collections.abc import Callable
 
-from noria.compression.progress import describe_time
 from noria.speed import describe_rate
-from noria.status import DRAW, ERASE
-
-DRAW_PERIOD_SECONDS = 0.5
-LOG_PERIOD_SECONDS = 30.0
+from noria.status import StatusLine, describe_time
 
 
 class Progress:
@@ -19,8 +14,8 @@ class Progress:
         self._count_tokens = count_tokens
         self._earlier_tokens = count_tokens() or 0
         self._finished_tokens = 0
-        self._start = self._shown = self._advanced = time.monotonic()
-        self._on_terminal = sys.stderr.isatty()
+        self._start = self._advanced = time.monotonic()
+        self._line = StatusLine()
 
     @property
     def seconds(self) -> float:
@@ -46,22 +41,13 @@ class Progress:
         self._advanced = time.monotonic()
 
     def show(self) -> None:
-        if time.monotonic() - self._shown < (
-            DRAW_PERIOD_SECONDS if self._on_terminal else LOG_PERIOD_SECONDS
-        ):
+        if not self._line.is_due():
             return
-        self._shown = time.monotonic()
         line = f"{self.done} of {self._total} rows, {describe_rate(self.tokens_per_s)}"
         if self.new_rows:
             end = self._start + (self._advanced - self._start) * (self._total - self._first) / self.new_rows
-            line += f", {describe_time(end - self._shown)} left"
-        print(
-            DRAW.format(f"[{line}]") if self._on_terminal else f"[{line}]\n",
-            end="",
-            file=sys.stderr,
-            flush=True,
-        )
+            line += f", {describe_time(end - time.monotonic())} left"
+        self._line.show(line)
 
     def erase(self) -> None:
-        if self._on_terminal:
-            print(ERASE, end="", file=sys.stderr, flush=True)
+        self._line.erase()

@@ -7,12 +7,14 @@ from pathlib import Path
 from typing import NamedTuple, Protocol
 
 from noria import _core
+from noria.adapter import adapter_digest
 from noria.batch.answering import Answerer, Recipe
 from noria.batch.results import Result
 from noria.batch.source import Item
 from noria.llm import LLM
 from noria.model_files import WHOLE_BYTES, content_digest, stamps
 from noria.multiplex import MOST_OPEN_STREAMS
+from noria.settings import EngineSettings
 
 
 class ModelMark(NamedTuple):
@@ -20,13 +22,19 @@ class ModelMark(NamedTuple):
     place: str
     stamps: str
     """Of the files that the digest only samples. They tell something only in the same place."""
+    adapter: str | None
+
+    @property
+    def contents(self) -> tuple[str, str | None]:
+        return self.digest, self.adapter
 
     @classmethod
-    def of(cls, folder: Path) -> "ModelMark":
+    def of(cls, folder: Path, settings: EngineSettings) -> "ModelMark":
         return cls(
             content_digest(folder),
             f"{socket.gethostname()}:{folder.resolve()}",
             repr(stamps(folder, WHOLE_BYTES)),
+            adapter_digest(settings.adapter),
         )
 
 
@@ -47,7 +55,10 @@ class Workers(Protocol):
 
 
 class OwnEngine:
-    def __init__(self, find: Callable[[], Path], open_model: Callable[[Path], LLM]) -> None:
+    def __init__(
+        self, settings: EngineSettings, find: Callable[[], Path], open_model: Callable[[Path], LLM]
+    ) -> None:
+        self._settings = settings
         self._find = find
         self._open_model = open_model
         self._llm: LLM | None = None
@@ -58,7 +69,7 @@ class OwnEngine:
 
     @cached_property
     def mark(self) -> ModelMark:
-        return ModelMark.of(self._folder)
+        return ModelMark.of(self._folder, self._settings)
 
     def answer(
         self, recipe: Recipe, items: Iterable[Item], count: int

@@ -8,7 +8,8 @@ from typing import Annotated
 import typer
 
 from noria._core import NoriaError
-from noria.cli import batch, bench, cache, chat, compare, compress, plan, run, serve
+from noria.adapter import AdapterAsModelError
+from noria.cli import batch, bench, cache, chat, compare, compress, plan, run, serve, train
 
 app = typer.Typer(
     no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None
@@ -20,6 +21,7 @@ app.command()(serve.serve)
 app.command()(plan.plan)
 app.command()(compress.compress)
 app.command()(compare.compare)
+app.command()(train.train)
 app.command()(bench.bench)
 app.add_typer(cache.app, name="cache")
 
@@ -48,6 +50,9 @@ def main() -> None:
         sys.stdout.reconfigure(encoding="utf-8")  # An answer can hold any character, whatever the locale.
     try:
         app(prog_name="noria")
+    except AdapterAsModelError as error:
+        print(f"noria: {error.with_command(sys.argv[1:])}", file=sys.stderr)
+        sys.exit(1)
     except (NoriaError, OSError, UnicodeError, MemoryError) as error:
         message = "the machine ran out of memory" if isinstance(error, MemoryError) else error
         print(f"noria: {message}", file=sys.stderr)

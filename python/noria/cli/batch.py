@@ -12,11 +12,11 @@ from typer import Argument, BadParameter, Option
 from noria._core import NoriaError
 from noria.cli import options
 from noria.compression import prepare
-from noria.compression.progress import describe_time
 from noria.files import read_json
 from noria.locate import public_name
 from noria.printable import printable
 from noria.speed import describe_rate
+from noria.status import describe_time
 
 if TYPE_CHECKING:
     from noria.batch.job import Summary
@@ -67,6 +67,7 @@ def batch(
     vram: options.Vram = None,
     family: options.Family = None,
     compression: options.Compression = None,
+    adapter: options.Adapter = None,
     draft: options.Draft = "auto",
     max_tokens: options.MaxTokens = None,
     temperature: options.Temperature = None,
@@ -125,6 +126,7 @@ def batch(
 
     with ExitStack() as stack:
         engines: Workers = OwnEngine(
+            settings,
             lambda: prepare(model, settings, ask=not yes, for_text=True),
             lambda folder: options.open_model(folder, settings, show_progress, OWN_BYTES),
         )

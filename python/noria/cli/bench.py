@@ -44,6 +44,7 @@ def bench(
     vram: options.Vram = None,
     family: options.Family = None,
     compression: options.Compression = None,
+    adapter: options.Adapter = None,
     prompt_tokens: Annotated[int, Option(metavar="N", min=1, help="The length of the timed prompt.")] = 256,
     max_tokens: Annotated[int, Option(metavar="N", min=1, help="The number of timed decoding passes.")] = 16,
     requests: Annotated[
@@ -58,8 +59,8 @@ def bench(
     """
     settings = options.engine_settings(locals() | {"draft": "none"})
     results: dict[str, Any] = {"instruction_set": _core.instruction_set()}
-    if model is None and compression is not None:
-        raise NoriaError("--compression needs a model")
+    if model is None and (compression is not None or adapter is not None):
+        raise NoriaError(f"--{'adapter' if compression is None else 'compression'} needs a model")
     if model is None:
         count = _core.thread_count(0 if threads is None else whole_number("threads", threads, least=1))
         room = LARGEST_PROBE_BUFFER if memory is None else parse_size(memory) - INTERPRETER_BYTES

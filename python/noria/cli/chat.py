@@ -25,6 +25,7 @@ def chat(
     vram: options.Vram = None,
     family: options.Family = None,
     compression: options.Compression = None,
+    adapter: options.Adapter = None,
     draft: options.Draft = "auto",
     max_tokens: options.MaxTokens = None,
     temperature: options.Temperature = None,

@@ -13,7 +13,7 @@ from noria.cli import options
 from noria.compression import prepare
 from noria.llm import LLM
 from noria.printable import printable
-from noria.settings import EngineSettings, GenerationOptions, whole_number
+from noria.settings import GenerationOptions, whole_number
 from noria.sizes import GiB
 
 if TYPE_CHECKING:
@@ -56,6 +56,7 @@ def compare(
     device: options.Device = "auto",
     vram: options.Vram = None,
     family: options.Family = None,
+    adapter: options.Adapter = None,
     as_json: options.Json = False,
     yes: Annotated[
         bool, Option("--yes", "-y", help="Do not ask before a long run or a large download.")
@@ -66,7 +67,7 @@ def compare(
     from noria.compare.summary import describe_summary
     from noria.compare.task import Task, choose_levels, read_samples
 
-    settings = EngineSettings(memory, threads, context, device=device, vram=vram, family=family, draft="none")
+    settings = options.engine_settings(locals() | {"draft": "none"})
     shaping = GenerationOptions(system=system, think=options.is_on(think), raw=raw)
     try:
         max_tokens = whole_number("--max-tokens", max_tokens, least=1)

@@ -62,6 +62,19 @@ Family = Annotated[
 Compression = Annotated[
     str | None, Option(metavar="4bit|8bit", help="Use a smaller copy, which is made once in Noria's cache.")
 ]
+Adapter = Annotated[
+    str | None, Option(metavar="DIR", help="A PEFT LoRA for this model: a folder or a hub id.")
+]
+Rank = Annotated[int | None, Option(metavar="N", help="Of a new adapter's matrices. Default: 16.")]
+Targets = Annotated[
+    str | None,
+    Option(
+        metavar="A,B,...",
+        help="The projections to adapt, such as q_proj,v_proj. Default: all but routed experts.",
+    ),
+]
+BatchSize = Annotated[int, Option(metavar="N", help="The rows in a step of training.")]
+MaxLength = Annotated[int, Option(metavar="N", help="The most tokens in a row to train on.")]
 Draft = Annotated[
     str,
     Option(

@@ -1,18 +1,22 @@
 import json
 from dataclasses import asdict
+from typing import Annotated
+
+from typer import Option
 
 from noria import _core
-from noria._core import format_size
+from noria._core import NoriaError, format_size
 from noria.cli import options
 from noria.cli.levels import compare_levels, describe_levels
-from noria.cli.report import table
-from noria.compression.estimates import folder_to_plan, plan_at
+from noria.cli.report import fields_of, table
+from noria.cli.train_plan import describe_training, plan_training
+from noria.compression.estimates import config_at, folder_to_plan, plan_at
 from noria.drafts import advice, suggested_model
 from noria.locate import locate
-from noria.settings import EngineSettings
 from noria.sizes import MiB
 from noria.speed import Limits, Speed, describe_card, describe_rate, expected_speed, measure_limits
 from noria.status import warn_of_slowness
+from noria.training.settings import RunSettings, StepSettings, pick
 
 
 def plan(
@@ -24,27 +28,38 @@ def plan(
     vram: options.Vram = None,
     family: options.Family = None,
     compression: options.Compression = None,
+    adapter: options.Adapter = None,
+    train: Annotated[bool, Option("--train", help="Plan `noria train`, with the next four options.")] = False,
+    rank: options.Rank = None,
+    targets: options.Targets = None,
+    max_length: options.MaxLength = StepSettings.max_length,
+    batch_size: options.BatchSize = RunSettings.batch_size,
     as_json: options.Json = False,
 ) -> None:
     """Show what goes where, and the speed to expect. Needs only config.json, or a GGUF's header."""
-    settings = EngineSettings(
-        memory, threads, context, device=device, vram=vram, family=family, compression=compression
+    settings = options.engine_settings(locals())
+    step = pick(StepSettings, locals())
+    if not train and (step, batch_size) != (StepSettings(), RunSettings.batch_size):
+        raise NoriaError("--rank, --targets, --max-length and --batch-size need --train")
+    folder = (
+        locate(model, settings, weights=False)
+        if compression is None
+        else folder_to_plan(model, compression, settings)
     )
-    if compression is None:
-        folder = locate(model, settings, weights=False)
-        layout = settings.plan(folder, assume_card=True)
-    else:
-        folder = folder_to_plan(model, compression, settings)
-        layout = plan_at(folder, compression, settings, assume_card=True)
-    warn_of_slowness(folder, layout)
+    if train:
+        with config_at(folder, compression, family) as planned:
+            found = plan_training(planned, folder, settings, step, batch_size)
+        print(json.dumps(found) if as_json else describe_training(found))
+        return
+    layout = plan_at(folder, compression, settings, assume_card=True)
+    warn_of_slowness(folder, layout.notice)
     limits = measure_limits(layout, folder)
     speed = expected_speed(layout, limits)
     levels = compare_levels(folder, settings, layout, limits)
     if as_json:
-        fields = {name: getattr(layout, name) for name in dir(layout) if not name.startswith("_")}
         print(
             json.dumps(
-                fields
+                fields_of(layout)
                 | {
                     "limits": asdict(limits),
                     "expected": vars(speed),
@@ -91,6 +106,7 @@ def _describe(layout: _core.Plan, limits: Limits, speed: Speed) -> str:
         [
             ("Model", f"{layout.family}, {layout.layers} layers, {count} parameters"),
             ("Weights", f"{format_size(layout.weight_bytes)} of {layout.format}"),
+            *([("Adapter", format_size(layout.adapter_bytes))] if layout.adapter_bytes else []),
             ("Threads", str(layout.threads)),
             (
                 "Memory",

@@ -12,6 +12,10 @@ from noria.speed import describe_rate, expert_hit_rate
 MEMORY_BOUND_ROWS = 4
 
 
+def fields_of(plan: object) -> dict[str, Any]:
+    return {name: getattr(plan, name) for name in dir(plan) if not name.startswith("_")}
+
+
 def table(rows: Sequence[tuple[str, str]]) -> str:
     width = max(len(label) for label, _ in rows)
     return "\n".join(f"{label:<{width}}  {value}".rstrip() for label, value in rows)

@@ -26,6 +26,7 @@ def run(
     vram: options.Vram = None,
     family: options.Family = None,
     compression: options.Compression = None,
+    adapter: options.Adapter = None,
     draft: options.Draft = "auto",
     max_tokens: options.MaxTokens = None,
     temperature: options.Temperature = None,

@@ -11,6 +11,7 @@ from typing import Any
 
 from noria import _core, compression
 from noria._core import NoriaError, format_size
+from noria.adapter import adapter_digest
 from noria.locate import locate
 from noria.model_files import stamps
 from noria.prompt_file import FORMATS, BadRow, Row, read_rows
@@ -59,6 +60,7 @@ class Task:
         """What all saved results depend on, under the names that a message gives them."""
         settings = self.levels[0].settings
         shaping = [self.max_tokens, self.options, settings.context, settings.family]
+        shaping += [] if settings.adapter is None else [adapter_digest(settings.adapter)]
         return {
             "the prompts": digest([sample.prompt for sample in self.samples]),
             "the first level's model": self.levels[0].key,

@@ -2,6 +2,8 @@
 
 import json
 import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -28,19 +30,28 @@ class Estimate:
     plan: _core.Plan
 
 
-def plan_at(folder: Path, level: str, settings: EngineSettings, assume_card: bool = False) -> _core.Plan:
-    """The plan for a copy of the model in `folder`, from its config alone."""
-    if folder.is_file():
+@contextmanager
+def config_at(folder: Path, level: str | None, family: str | None) -> Iterator[Path]:
+    """A folder from which to plan a copy of the model in `folder`. It needs only the config."""
+    if level is not None and folder.is_file():
         raise gguf_refusal(folder)
-    if level_of(folder) == level:
-        return settings.plan(folder, assume_card)
-    plan_copy(folder, level, settings.family)  # A refusal should name the real files.
+    if level is None or level_of(folder) == level:
+        yield folder
+        return
+    plan_copy(folder, level, family)  # A refusal should name the real files.
     with tempfile.TemporaryDirectory() as name:
         stand_in = Path(name)
         (stand_in / CONFIG).write_bytes(read_bytes(folder / CONFIG))
-        config = config_of_copy(folder, plan_copy(stand_in, level, settings.family))
+        config = config_of_copy(folder, plan_copy(stand_in, level, family))
         (stand_in / CONFIG).write_text(json.dumps(config))
-        return settings.plan(stand_in, assume_card)
+        yield stand_in
+
+
+def plan_at(
+    folder: Path, level: str | None, settings: EngineSettings, assume_card: bool = False
+) -> _core.Plan:
+    with config_at(folder, level, settings.family) as planned:
+        return settings.plan(planned, assume_card)
 
 
 def folder_to_plan(model: Model, level: str, settings: EngineSettings, token: str | None = None) -> Path:

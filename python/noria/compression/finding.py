@@ -6,7 +6,8 @@ from pathlib import Path
 from noria._core import NoriaError
 from noria.compression.copies import Copy, Record
 from noria.compression.source import Source
-from noria.locate import HUB_ID, locate
+from noria.files import HUB_ID
+from noria.locate import locate
 from noria.settings import EngineSettings
 
 Model = str | os.PathLike[str]

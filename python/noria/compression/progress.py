@@ -3,13 +3,7 @@
 import sys
 import time
 
-from noria.status import DRAW, ERASE, LOG_PERIOD_SECONDS
-
-
-def describe_time(seconds: float) -> str:
-    if seconds < 90:
-        return f"{max(seconds, 1):.0f} s"
-    return f"{seconds / 60:.0f} min" if seconds < 5400 else f"{seconds / 3600:.1f} h"
+from noria.status import DRAW, ERASE, LOG_PERIOD_SECONDS, describe_time
 
 
 class Progress:

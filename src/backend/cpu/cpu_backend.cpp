@@ -1,6 +1,7 @@
 #include "backend/cpu/cpu_backend.h"
 
 #include <algorithm>
+#include <numeric>
 #include <optional>
 
 #include "backend/cpu/kv_page.h"
@@ -116,8 +117,10 @@ class CpuBackend final : public Backend {
     by_rows(source, [=](const Split& split, size_t part) {
       for (size_t row = split.first(part); row < split.first(part) + split.size(part); ++row) {
         for (size_t head = 0; head < source.count; ++head) {
-          for (size_t i = 0; i < source.first.columns; ++i)
-            destination[head].row(row)[i] = source[head].row(row)[i];
+          const float* values = source[head].row(row);
+          float* place = destination[head].row(row);
+          source.first.columns == 1 ? void(*place = *values)
+                                    : void(std::copy_n(values, source.first.columns, place));
         }
       }
     });
@@ -149,33 +152,57 @@ class CpuBackend final : public Backend {
 
   Operand pack(Matrix input, const WeightView& weight, const Buffer& room) override {
     const Operand operand{room.get(), input.rows, input.columns, weight.format, weight.layout};
-    const size_t lanes = kernels_.row_lanes(operand);
-    const auto pack_part = [=, this](const Split& split, size_t part) {
-      const PackedRows place = packed(operand, split.first(part), 0);
-      if (lanes > 1) return kernels_.pack_rows_in_lanes(split.rows(input, part), place);
-      kernels_.pack(split.rows(input, part), operand_format(operand.format, operand.layout), place);
-    };
-    by_rows(input, pack_part, lanes);
+    pack(input, operand, kernels_.row_lanes(operand));
     return operand;
   }
 
   void multiply(Operand input, Tile tile, Matrix output) override {
     const size_t first_input = tile.first_input();
-    const Split rows(input.rows, divide_up(input.rows, most_product_rows));
-    const Split outputs = split_outputs(tile.view, input.rows);
-    const auto start = after_product_ && first_input == 0 ? WorkQueue::Start::alongside_previous_job
-                                                          : WorkQueue::Start::after_earlier_jobs;
-    const auto kernel = kernels_.row_lanes(input) > 1 ? kernels_.multiply_rows_in_lanes : kernels_.multiply;
-    auto task = [=, this, tile = std::move(tile)](size_t item, unsigned thread) {
-      const size_t part = item / outputs.count();
-      const size_t first = outputs.first(item % outputs.count());
-      const size_t end = first + outputs.size(item % outputs.count());
-      kernel({packed(input, rows.first(part), first_input), tile.view, rows.rows(output, part), first, end,
-              first_input > 0},
-             scratch(thread));
-    };
-    after_product_ = true;
-    queue_.submit(rows.count() * outputs.count(), matmul_, std::move(task), start);
+    multiply(input, kernels_.row_lanes(input), first_input, std::move(tile), output, first_input > 0);
+  }
+
+  void multiply_back(Matrix output_gradient, Tile tile, const Buffer& room, Matrix input_gradient) override {
+    tile.view.layout = transposed(tile.view.layout);
+    const Operand operand{room.get(), output_gradient.rows, output_gradient.columns, tile.view.format,
+                          tile.view.layout};
+    pack(output_gradient, operand, 1);
+    multiply(operand, 1, 0, std::move(tile), input_gradient, true);
+  }
+
+  void multiply_floats(const FloatProduct& product) override {
+    const bool turned = product.kind == FloatProduct::Kind::add_turned;
+    const size_t worthwhile =
+        divide_up(product.output.rows * product.output.columns * product.terms(), 16 * least_item_values);
+    const size_t parts = std::min<size_t>(worthwhile, queue_.threads());
+    const Split split =
+        turned ? Split(product.output.columns, parts, panel_outputs) : Split(product.output.rows, parts);
+    submit(split.count(), other_, [=, this](size_t part, unsigned thread) {
+      FloatProduct own = product;
+      for (Matrix* matrix : {turned ? &own.right : &own.left, &own.output})
+        *matrix =
+            turned ? matrix->column_range(split.first(part), split.size(part)) : split.rows(*matrix, part);
+      kernels_.multiply_floats(own, scratch(thread));
+    });
+  }
+
+  void step_back(const RowStep& step) override {
+    by_rows(std::visit([](const auto& own) { return own.extent(); }, step),
+            [=, this](const Split& split, size_t part) {
+              kernels_.step_back(step, split.first(part), split.first(part) + split.size(part));
+            });
+  }
+
+  void attend_back(AttentionBack work) override {
+    std::vector<size_t> first_rows(work.lengths.size());
+    std::exclusive_scan(work.lengths.begin(), work.lengths.end(), first_rows.begin(), size_t{0});
+    const size_t own_room =
+        2 * *std::max_element(work.lengths.begin(), work.lengths.end()) * AttentionBack::thread_queries;
+    const size_t heads = work.shape.kv_heads;
+    submit(first_rows.size() * heads, attention_,
+           [=, this, work = std::move(work)](size_t item, unsigned thread) {
+             kernels_.attend_back(work, first_rows[item / heads], work.lengths[item / heads], item % heads,
+                                  work.room + thread * own_room, scratch(thread));
+           });
   }
 
   void multiply_heads(Heads input, Tile tile, HeadWeights weights, Heads output) override {
@@ -266,6 +293,33 @@ class CpuBackend final : public Backend {
     });
   }
 
+  void pack(Matrix input, Operand operand, size_t lanes) {
+    const auto pack_part = [=, this](const Split& split, size_t part) {
+      const PackedRows place = packed(operand, lanes, split.first(part), 0);
+      if (lanes > 1) return kernels_.pack_rows_in_lanes(split.rows(input, part), place);
+      kernels_.pack(split.rows(input, part), operand_format(operand.format, operand.layout), place);
+    };
+    by_rows(input, pack_part, lanes);
+  }
+
+  void multiply(Operand input, size_t lanes, size_t first_input, Tile tile, Matrix output, bool accumulate) {
+    const Split rows(input.rows, divide_up(input.rows, most_product_rows));
+    const Split outputs = split_outputs(tile.view, input.rows);
+    const auto start = after_product_ && !accumulate ? WorkQueue::Start::alongside_previous_job
+                                                     : WorkQueue::Start::after_earlier_jobs;
+    const auto kernel = lanes > 1 ? kernels_.multiply_rows_in_lanes : kernels_.multiply;
+    auto task = [=, this, tile = std::move(tile)](size_t item, unsigned thread) {
+      const size_t part = item / outputs.count();
+      const size_t first = outputs.first(item % outputs.count());
+      const size_t end = first + outputs.size(item % outputs.count());
+      kernel({packed(input, lanes, rows.first(part), first_input), tile.view, rows.rows(output, part), first,
+              end, accumulate},
+             scratch(thread));
+    };
+    after_product_ = true;
+    queue_.submit(rows.count() * outputs.count(), matmul_, std::move(task), start);
+  }
+
   template <class Body>
   void by_rows(Heads heads, const Body& body, size_t unit = 1) {
     const size_t worthwhile =
@@ -282,8 +336,8 @@ class CpuBackend final : public Backend {
     return {weight.outputs(), round_up(parts, queue_.threads()), group_outputs};
   }
 
-  PackedRows packed(Operand operand, size_t row, size_t column) const {
-    const size_t block_stride = round_up(operand.rows, kernels_.row_lanes(operand)) * block_words;
+  PackedRows packed(Operand operand, size_t lanes, size_t row, size_t column) const {
+    const size_t block_stride = round_up(operand.rows, lanes) * block_words;
     const size_t block = column / kernels_.block_columns(operand_format(operand.format, operand.layout));
     return {reinterpret_cast<uint32_t*>(operand.address) + block * block_stride + row * block_words,
             block_stride};

@@ -67,6 +67,21 @@ class Decoder {
     }
   }
 
+  // The same for a whole panel of an input-major weight, if it lies inside. Stored rows compete for a few
+  // cache sets, so each is visited once.
+  [[gnu::noinline]] bool decode_panel(size_t output, size_t input, size_t end, uint32_t* panel) const {
+    if (output_major || output + panel_outputs > outputs_ || (end - input) % chunk_inputs != 0) return false;
+    const std::byte* row = address(output, input);
+    for (size_t word = 0; word < (end - input) / Math::word_inputs;
+         ++word, row += Math::word_inputs * stride_) {
+      unroll<panel_outputs / lanes>([&](auto i) NORIA_INLINE {
+        store(panel_column(panel, i * lanes) + word * strip_outputs,
+              word_from(row + i * lanes * value_bytes, stride_));
+      });
+    }
+    return true;
+  }
+
   // Like `chunk`, for one that lies inside the weight. Calls touch(row, address) for each cache line's worth.
   template <class Consume, class Touch>
   [[gnu::always_inline]] static void whole_chunk(const std::byte* start, size_t stride,
@@ -131,20 +146,19 @@ class Decoder {
   template <class Consume, class Touch>
   [[gnu::always_inline]] static void read_chunk(const std::byte* row, size_t stride, const Consume& consume,
                                                 const Touch& touch) {
-    size_t index = 0;
-    const auto next_row = [&]() NORIA_INLINE {
-      touch(index++, row);
-      return std::exchange(row, row + stride);
-    };
 #pragma GCC unroll 4
-    for (size_t word = 0; word < Math::chunk_words; ++word) {
-      if constexpr (uses_pairs<Stored>) {
-        const Words first = Simd::widen(next_row());
-        consume(word, same_bits<Floats>(first | Simd::widen(next_row()) << 16));
-      } else {
-        consume(word, Stored::template decode_lanes<Simd>(next_row()));
-      }
+    for (size_t word = 0; word < Math::chunk_words; ++word, row += Math::word_inputs * stride) {
+      unroll<Math::word_inputs>([&](auto i)
+                                    NORIA_INLINE { touch(word * Math::word_inputs + i, row + i * stride); });
+      consume(word, word_from(row, stride));
     }
+  }
+
+  // From one stored row of an input-major weight, or two.
+  [[gnu::always_inline]] static Floats word_from(const std::byte* row, size_t stride) {
+    if constexpr (uses_pairs<Stored>)
+      return same_bits<Floats>(Simd::widen(row) | Simd::widen(row + stride) << 16);
+    return Stored::template decode_lanes<Simd>(row);
   }
 
   const std::byte* values_;

@@ -3,6 +3,7 @@
 #include "backend/cpu/attention.h"
 #include "backend/cpu/elementwise.h"
 #include "backend/cpu/exercise.h"
+#include "backend/cpu/gradients.h"
 #include "backend/cpu/matmul.h"
 #include "backend/cpu/recurrence.h"
 #include "backend/cpu/rows_in_lanes.h"
@@ -26,6 +27,9 @@ extern constinit const Kernels NORIA_KERNELS{
     .norm = NORIA_ISA::norm,
     .activate = NORIA_ISA::activate,
     .rotate = NORIA_ISA::rotate,
+    .multiply_floats = NORIA_ISA::multiply_floats,
+    .step_back = NORIA_ISA::step_back,
+    .attend_back = NORIA_ISA::attend_back,
     .sketch = NORIA_ISA::sketch,
     .exercise_arithmetic = NORIA_ISA::exercise_arithmetic,
     .exercise_memory = NORIA_ISA::exercise_memory,

@@ -33,7 +33,7 @@ constexpr Format operand_format(Format stored, Layout layout) {
 constexpr size_t few_rows = 4;
 constexpr size_t group_outputs = 16;
 constexpr size_t panel_outputs = 64;
-constexpr size_t most_product_rows = 384;
+constexpr size_t most_product_rows = 512;
 
 // The queries that share one reading of a KV page.
 constexpr size_t most_queries = 96;
@@ -110,6 +110,11 @@ struct Kernels {
   void (*norm)(Matrix input, NormKind, float epsilon, const float* scale, const float* bias, Matrix output);
   void (*activate)(Matrix values, Activation, Matrix factors, Matrix output);
   void (*rotate)(Matrix head, Pairing, Matrix angles);
+
+  void (*multiply_floats)(const FloatProduct&, Scratch&);
+  void (*step_back)(const RowStep&, size_t first_row, size_t end_row);
+  void (*attend_back)(const AttentionBack&, size_t first_row, size_t length, size_t kv_head, float* room,
+                      Scratch&);
 
   // Rounds stored rows of whole runs to Q4_0, quickly rather than well.
   void (*sketch)(const WeightView&, std::byte* destination);

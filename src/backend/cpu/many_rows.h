@@ -12,6 +12,18 @@ struct Sums {
   float* destination;
   size_t destination_stride;
 
+  // The next so many rows, unless they wait close together.
+  [[gnu::always_inline]] void fetch_ahead(size_t rows) const {
+    const auto fetch = [&](const float* start, size_t stride) NORIA_INLINE {
+      for (size_t row = rows; stride > panel_outputs && row < 2 * rows; ++row) {
+        for (size_t byte = 0; byte < panel_outputs * sizeof(float); byte += cache_line)
+          prefetch_to_l2(reinterpret_cast<const std::byte*>(start + row * stride) + byte);
+      }
+    };
+    fetch(source, source_stride);
+    fetch(destination, destination_stride);
+  }
+
   template <size_t Rows, size_t Vectors>
   [[gnu::always_inline]] void load_into(Floats* sums, size_t output) const {
     unroll<Rows * Vectors>([&](auto i) NORIA_INLINE {
@@ -106,6 +118,7 @@ void multiply_panel(const uint32_t* panel, size_t words, size_t outputs, const u
       for (size_t byte = 0; byte < next.bytes + cache_line; byte += cache_line)
         prefetch_to_l2(next.start + byte);
     }
+    place.fetch_ahead(Math::kernel_rows);
     with_constant<Math::kernel_rows>(rows - row, [&](auto count) {
       multiply_strips<Math, count>(panel, words, outputs, activations + row * block_words, place);
     });
@@ -136,7 +149,8 @@ void multiply_many(Source decoder, const Product& product, Scratch& scratch) {
       const size_t end = std::min(input + Math::block_inputs, decoder.inputs());
       const bool last = end == decoder.inputs();
       const size_t chunks = divide_up(end - input, chunk_inputs);
-      for (size_t i = 0; i < round_up(outputs, strip_outputs); i += lanes)
+      const bool is_decoded = decoder.decode_panel(first, input, end, scratch.panel.data());
+      for (size_t i = 0; !is_decoded && i < round_up(outputs, strip_outputs); i += lanes)
         decoder.decode(first + i, input, end, panel_column(scratch.panel.data(), i), strip_outputs);
 
       const Matrix source = input > 0 ? waiting : product.accumulate ? outer : Matrix{};

@@ -38,6 +38,10 @@ struct SpanDecoder {
     decode_span(weight, output, input, end, column, pitch);
   }
 
+  static bool decode_panel(size_t /*output*/, size_t /*input*/, size_t /*end*/, uint32_t* /*panel*/) {
+    return false;
+  }
+
   Patch patch(size_t output, size_t outputs, size_t input, size_t inputs) const {
     if (weight.layout == Layout::input_major) return {};
     const Plane& values = weight.planes[0];

@@ -76,19 +76,31 @@ Blas::~Blas() {
 
 void Blas::multiply(const std::byte* input, size_t input_stride, const WeightView& weight, Matrix output,
                     bool accumulate) const {
+  multiply({input, input_stride, false},
+           {weight.planes[0].start, weight.columns, weight.layout == Layout::output_major}, weight.format,
+           weight.inputs(), 1, output, accumulate);
+}
+
+void Blas::multiply(const FloatProduct& product) const {
+  const bool dots = product.kind == FloatProduct::Kind::dots;
+  multiply({product.left.address, product.left.stride, product.kind == FloatProduct::Kind::add_turned},
+           {product.right.address, product.right.stride, dots}, Format::of<F32>(), product.terms(),
+           product.scale, product.output, !dots);
+}
+
+void Blas::multiply(Factor left, Factor right, Format format, size_t terms, float scale, Matrix output,
+                    bool accumulate) const {
   select(stream_.card());
-  const float one = 1;
   const float kept = accumulate ? 1 : 0;
-  const cudaDataType type = type_of(weight.format);
+  const cudaDataType type = type_of(format);
   const auto count = [](size_t value) { return static_cast<int>(value); };
-  // cuBLAS is column-major, so it sees every matrix transposed: output' = weight' * input'.
-  const cublasOperation_t turn = weight.layout == Layout::output_major ? CUBLAS_OP_T : CUBLAS_OP_N;
-  library().check(
-      library().gemm(handle_, turn, CUBLAS_OP_N, count(weight.outputs()), count(output.rows),
-                     count(weight.inputs()), &one, weight.planes[0].start, type, count(weight.columns), input,
-                     type, count(input_stride), &kept, output.address, CUDA_R_32F, count(output.stride),
-                     CUBLAS_COMPUTE_32F, CUBLAS_GEMM_DEFAULT),
-      "multiply");
+  const auto turn = [](Factor factor) { return factor.turned ? CUBLAS_OP_T : CUBLAS_OP_N; };
+  // cuBLAS is column-major, so it sees every matrix transposed: output' = right' * left'.
+  library().check(library().gemm(handle_, turn(right), turn(left), count(output.columns), count(output.rows),
+                                 count(terms), &scale, right.values, type, count(right.stride), left.values,
+                                 type, count(left.stride), &kept, output.address, CUDA_R_32F,
+                                 count(output.stride), CUBLAS_COMPUTE_32F, CUBLAS_GEMM_DEFAULT),
+                  "multiply");
 }
 
 }  // namespace noria::cuda

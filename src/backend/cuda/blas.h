@@ -22,8 +22,19 @@ class Blas {
   // the weight's format.
   void multiply(const std::byte* input, size_t input_stride, const WeightView& weight, Matrix output,
                 bool accumulate) const;
+  void multiply(const FloatProduct& product) const;
 
  private:
+  // A row-major matrix, which may be turned before it is multiplied.
+  struct Factor {
+    const void* values;
+    size_t stride;
+    bool turned;
+  };
+
+  void multiply(Factor left, Factor right, Format format, size_t terms, float scale, Matrix output,
+                bool accumulate) const;
+
   const Stream& stream_;
   Buffer workspace_;
   cublasHandle_t handle_ = nullptr;

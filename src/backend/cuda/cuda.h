@@ -42,7 +42,7 @@ struct Sizes {
   static constexpr size_t ring_tiles = 6;
   static constexpr size_t blas_bytes = 8 * MiB;
   static constexpr size_t table_bytes = 2 * MiB;
-  static constexpr size_t most_rows = 4096;
+  static constexpr size_t usual_rows = 4096;
 
   size_t total = 0;      // Allocations past this fail.
   size_t page_room = 0;  // KV pages past this go to RAM.
@@ -50,12 +50,13 @@ struct Sizes {
   size_t tile_values = 0;
   size_t page_bytes = 0;
   size_t heads = 0;
+  size_t rows = usual_rows;  // The most in a pass.
   size_t staged_pages = 32;
 
   size_t ring_bytes() const { return ring_tiles * tile_bytes; }
   size_t panel_bytes() const { return tile_values * sizeof(uint16_t); }
   size_t staging_bytes() const { return staged_pages * page_bytes; }
-  size_t softmax_bytes() const { return most_rows * heads * 2 * sizeof(float); }
+  size_t softmax_bytes() const { return rows * heads * 2 * sizeof(float); }
   size_t slab_bytes() const { return round_up(8 * page_bytes, granule); }
 
   // What it allocates for itself.

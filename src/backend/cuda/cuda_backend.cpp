@@ -86,6 +86,27 @@ class CudaBackend final : public Backend {
     });
   }
 
+  void multiply_floats(const FloatProduct& product) override { products_.multiply(product); }
+
+  void multiply_back(Matrix output_gradient, Tile tile, const Buffer& room, Matrix input_gradient) override {
+    pipeline_.run(std::move(tile), [&](const WeightView& weight) {
+      products_.multiply_back(output_gradient, weight, room, input_gradient);
+    });
+  }
+
+  void step_back(const RowStep& step) override { cuda::step_back(stream_, step); }
+
+  void attend_back(AttentionBack work) override {
+    size_t first_row = 0;
+    for (const size_t length : work.lengths) {
+      for (size_t head = 0; head < work.shape.kv_heads; ++head) {
+        noria::attend_back(work, first_row, length, head, work.room, AttentionBack::card_queries,
+                           [&](const auto& step) { this->run(step); });
+      }
+      first_row += length;
+    }
+  }
+
   void attend(const AttentionShape& shape, std::vector<KvRun> runs, const AttentionInput& input,
               Matrix output) override {
     attention_.attend(shape, runs, input, output);
@@ -122,6 +143,9 @@ class CudaBackend final : public Backend {
   BusyTime busy_time() const override { return pipeline_.waits(); }
 
  private:
+  void run(const FloatProduct& product) { multiply_floats(product); }
+  void run(const SoftmaxBack& step) { softmax_back(stream_, step); }
+
   void copy_rows(Matrix destination, const float* source, size_t source_stride) {
     check(cudaMemcpy2DAsync(destination.address, destination.stride * sizeof(float), source,
                             source_stride * sizeof(float), destination.columns * sizeof(float),

@@ -20,6 +20,9 @@ void copy_heads(const Stream& stream, Heads source, Heads destination);
 void mix_rows(const Stream& stream, Matrix source, const Pick* picks, size_t picks_per_row, Matrix output);
 void keep_rows(const Stream& stream, Matrix matrix, const size_t* rows, size_t count);
 
+void step_back(const Stream& stream, const RowStep& step);
+void softmax_back(const Stream& stream, const SoftmaxBack& step);
+
 constexpr size_t few_rows = 8;
 
 // output (+)= input * weight, decoding as it goes. Rows of `input` start on multiples of 32 bytes.

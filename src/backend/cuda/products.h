@@ -21,12 +21,19 @@ class Products {
   void multiply(Operand input, const WeightView& weight, size_t first_input, Matrix output);
   void multiply_heads(Heads input, const WeightView& weight, HeadWeights weights, Heads output);
 
+  void multiply_back(Matrix output_gradient, WeightView weight, const Buffer& room, Matrix input_gradient);
+  void multiply(const FloatProduct& product) const { blas_.multiply(product); }
+
  private:
+  void encode(Matrix input, Operand operand, Format packed);
+  void multiply_many(Operand input, const WeightView& weight, size_t first_input, Matrix output,
+                     bool accumulate);
   WeightView decoded(const WeightView& weight);
   Format packed_format(Operand operand) const;
   float* weight_peak() const { return reinterpret_cast<float*>(peaks_.get()); }
   float* row_peaks() const { return weight_peak() + 1; }
 
+  size_t most_rows_;
   bool has_bf16_;
   const Stream& stream_;
   Buffer panel_;

@@ -62,6 +62,7 @@ void describe_baichuan(Builder& builder) {
       builder.add_vector({model.vocabulary, {}, [head = model.matrix(model.head)](const Vector::Values&) {
                             return inverse_row_lengths(head);
                           }});
+  model.vectors.back().on_host = true;
 }
 
 }  // namespace noria

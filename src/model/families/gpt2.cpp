@@ -31,6 +31,7 @@ void describe_gpt2(Builder& builder) {
       .gate = "c_fc",
       .up = "",
       .down = "c_proj"};
+  builder.adapter_root = "transformer.";
   builder.norm_kind = NormKind::layer;
   builder.layout = Layout::input_major;
   builder.begin();

@@ -15,6 +15,7 @@ void describe_llama4(Builder& builder) {
   builder.names.mlp = "feed_forward.";
   builder.names.router = "router";
   builder.names.shared = "shared_expert.";
+  builder.adapter_root = builder.is_gguf() ? "language_model.model." : "";
   builder.begin();
 
   AttentionPlan attention = AttentionPlan::with_rope(builder, Pairing::neighbours);

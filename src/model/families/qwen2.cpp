@@ -85,6 +85,7 @@ void describe_hybrid(Builder& builder, bool has_experts, bool groups_projections
 void describe_qwen2(Builder& builder) { describe(builder, {}); }
 
 void describe_qwen2_vl(Builder& builder) {
+  builder.adapter_root = multimodal_root;
   builder.set_defaults(R"({"rope_theta": 1e6, "rms_norm_eps": 1e-5, "max_window_layers": 80})");
   describe(builder, {});
 }
@@ -101,11 +102,13 @@ void describe_qwen3(Builder& builder) {
 void describe_qwen3_moe(Builder& builder) { describe(builder, {.generation = 3, .has_experts = true}); }
 
 void describe_qwen3_vl(Builder& builder) {
+  builder.adapter_root = multimodal_root;
   builder.set_defaults(R"({"rope_theta": 5e5})");
   describe_qwen3(builder);
 }
 
 void describe_qwen3_vl_moe(Builder& builder) {
+  builder.adapter_root = multimodal_root;
   builder.set_defaults(R"({"rope_theta": 5e5, "norm_topk_prob": true})");
   builder.config.require_default("norm_topk_prob", "true");
   describe_qwen3_moe(builder);

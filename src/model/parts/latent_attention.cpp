@@ -24,6 +24,8 @@ void add_expansion(Builder& builder, const std::string& prefix, LatentAttention&
     attention.transposed_keys =
         add_heads(builder, prefix + names("k_b_proj"), heads, latent, attention.plain_size);
     attention.expansion = add_heads(builder, prefix + names("v_b_proj"), heads, attention.value_size, latent);
+    attention.expansion.low_rank = builder.low_rank(
+        prefix + names("kv_b_proj"), heads * (attention.plain_size + attention.value_size), latent);
     return;
   }
   const std::string name = prefix + names("kv_b_proj");

@@ -62,6 +62,7 @@ class Expected(Yardstick):
 
     def __init__(self, model, tokens, options, narrow):
         super().__init__(logits_of(model, tokens), logits_of(cast(model, narrow), tokens))
+        self.model = model
         self.tokens = tokens
         self.options = options
 
