@@ -167,7 +167,8 @@ void bind_results(nb::module_& module) {
       .def_ro("tokens", &Answer::tokens)
       .def_ro("finish", &Answer::finish)
       .def_ro("scores", &Answer::scores)
-      .def_ro("logprobs", &Answer::logprobs);
+      .def_ro("logprobs", &Answer::logprobs)
+      .def_ro("paused", &Answer::paused);
 
   nb::class_<PassStats>(module, "PassStats")
       .def_ro("passes", &PassStats::passes)
@@ -212,6 +213,10 @@ void step_interruptibly(Engine& engine, const nb::object& listener) {
   engine.step();
 }
 
+std::span<float> span_of(const std::optional<Floats>& array) {
+  return array ? std::span(array->data(), array->size()) : std::span<float>();
+}
+
 void bind_engine(nb::module_& module) {
   nb::class_<Sampling>(module, "Sampling")
       .def(nb::init<>())
@@ -233,14 +238,15 @@ void bind_engine(nb::module_& module) {
           [](Engine& engine, std::vector<Token> prompt, std::optional<size_t> max_tokens,
              const Sampling& sampling, std::vector<Token> end_tokens, const std::optional<Floats>& logits,
              std::optional<Scoring> scoring, std::vector<size_t> shared_lengths,
-             std::optional<size_t> logprobs) {
+             std::optional<size_t> logprobs, const std::optional<Floats>& next_logits) {
             return engine.submit({std::move(prompt), max_tokens, sampling, std::move(end_tokens),
-                                  logits ? std::span(logits->data(), logits->size()) : std::span<float>(),
-                                  std::move(scoring), std::move(shared_lengths), logprobs});
+                                  span_of(logits), std::move(scoring), std::move(shared_lengths), logprobs,
+                                  span_of(next_logits)});
           },
           "prompt"_a, "max_tokens"_a.none(), "sampling"_a, "end_tokens"_a, "logits"_a.noconvert().none(),
           "scoring"_a.none(), "shared_lengths"_a, "logprobs"_a = nb::none(),
-          "The caller keeps `logits` alive until the request has ended or been cancelled.")
+          "next_logits"_a.noconvert() = nb::none(),
+          "The caller keeps both arrays alive until the request has ended or been cancelled.")
       .def("step", &step_interruptibly, "listener"_a)
       .def("take", &Engine::take, "id"_a)
       .def("cancel", &Engine::cancel, "id"_a)
@@ -258,6 +264,7 @@ void bind_engine(nb::module_& module) {
           },
           "id"_a, "mask"_a)
       .def("peek", &Engine::peek, "id"_a, "first"_a)
+      .def("resume", &Engine::resume, "id"_a)
       .def("give_up", &Engine::give_up, "bytes"_a)
       .def("make_room", &Engine::make_room, "bytes"_a)
       .def_prop_ro("plan", &Engine::plan, nb::rv_policy::copy)

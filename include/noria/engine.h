@@ -79,6 +79,10 @@ class Engine {
   void allow(RequestId id, std::span<const uint8_t> mask);
   std::vector<Token> peek(RequestId id, size_t first) const;
 
+  // Picks a paused request's next token from Request::next_logits, as the caller has left them. Each must be
+  // finite or, to rule its token out, minus infinity.
+  void resume(RequestId id);
+
   // Appends to a file the KV of the longest prefix of `tokens` that an ended request has left. Returns its
   // length. If that is 0, nothing is written.
   size_t save_prefix(std::span<const Token> tokens, const std::filesystem::path& file);

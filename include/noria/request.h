@@ -36,7 +36,7 @@ struct Request {
   // The tokens that end the answer. If unset, those of Engine::end_tokens.
   std::optional<std::vector<Token>> end_tokens;
 
-  // If not empty, receives the logits after each token of the prompt: [prompt, vocabulary].
+  // If not empty, receives the logits after the prompt's last tokens, or all: [tokens, vocabulary].
   std::span<float> prompt_logits;
 
   // Asks for the log-probabilities of the prompt's tokens. With a `max_tokens` of 0, that is all that is
@@ -50,6 +50,10 @@ struct Request {
   // Asks for the log-probability of each token of the answer, and of this many likeliest ones. They are the
   // model's own, before any penalty or temperature.
   std::optional<size_t> logprobs{};
+
+  // For the caller's own processing of logits. If not empty, the request pauses before each token of the
+  // answer with that token's logits here, until Engine::resume. It has no drafts.
+  std::span<float> next_logits{};
 };
 
 enum class Finish {
@@ -64,6 +68,7 @@ struct Answer {
   Finish finish = Finish::not_yet;
   std::optional<Scores> scores;  // If they were asked for, once: with the first tokens, or at the end.
   Scores logprobs{};             // Of `tokens`, if they were asked for.
+  bool paused = false;           // See Request::next_logits.
 };
 
 }  // namespace noria

@@ -54,6 +54,8 @@ class Stream:
         """Why this answer failed, if it did. That does not disturb the others."""
         self.listener: Callable[[_core.Answer], None] | None = None
         """Is told what each pass brought."""
+        self.is_paused = False
+        """Whether its submission's `next_logits` are there. It then waits for `resume`."""
         self._driver = driver
         self._detokenizer = detokenizer
         self._stops = stops
@@ -67,11 +69,18 @@ class Stream:
         self._pieces: list[str] = []
         self._yielded = 0
         self._request = driver.submit(submission)
-        self._abandon = weakref.finalize(self, driver.abandon, self._request, submission.logits)
+        self._abandon = weakref.finalize(
+            self, driver.abandon, self._request, submission.logits, submission.next_logits
+        )
 
     def close(self) -> None:
         """Stops making the answer, and frees its memory."""
         self._abandon()
+
+    def resume(self) -> None:
+        """Has the next token picked. `advance` then brings it."""
+        self._driver.resume(self._request)
+        self.is_paused = False
 
     @property
     def is_open(self) -> bool:
@@ -115,6 +124,7 @@ class Stream:
         if self.listener:
             self.listener(answer)
         tokens = answer.tokens
+        self.is_paused = answer.paused
         if answer.scores is not None and self._scored_prompt is not None:
             self.prompt_logprobs = _logprobs_of(self._scored_prompt, answer.scores)
         if self.logprobs is not None:

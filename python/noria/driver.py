@@ -26,10 +26,13 @@ class Submission:
     sampling: _core.Sampling
     end_tokens: Sequence[int]
     logits: Any = None
+    """An array for the logits after the prompt's last tokens, a row for each."""
     scoring: _core.Scoring | None = None
     shared_lengths: Sequence[int] = ()
     logprobs: int | None = None
     guide: Guide | None = None
+    next_logits: Any = None
+    """An array. The request pauses before each token with its logits here, for the caller to change."""
 
 
 @dataclass
@@ -40,7 +43,9 @@ class _Guided:
 
 
 def _is_news(answer: _core.Answer | NoriaError) -> bool:
-    return isinstance(answer, NoriaError) or bool(answer.tokens) or answer.finish != _core.Finish.not_yet
+    if isinstance(answer, NoriaError):
+        return True
+    return bool(answer.tokens) or answer.paused or answer.finish != _core.Finish.not_yet
 
 
 class Driver:
@@ -101,7 +106,11 @@ class Driver:
             engine.give_up(size)
             self.plan = engine.plan
 
-    def abandon(self, request: int, logits: Any) -> None:
+    def resume(self, request: int) -> None:
+        with self.engine() as engine:
+            engine.resume(request)
+
+    def abandon(self, request: int, *logits: Any) -> None:
         """Takes no lock, since the garbage collector may call it at any moment."""
         self._abandoned.append((request, logits))
 

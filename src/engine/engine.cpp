@@ -45,6 +45,7 @@ Engine::~Engine() {
 }
 
 Answer Engine::generate(Request request) {
+  if (!request.next_logits.empty()) fail("a request with next_logits pauses, so it must be run in steps");
   const RequestId id = submit(std::move(request));
   try {
     while (!parts_->jobs.at(id).done()) step();
@@ -89,7 +90,8 @@ Answer Engine::take(RequestId id) {
   Answer answer{{job.tokens.begin() + static_cast<ptrdiff_t>(job.reported_tokens), job.tokens.end()},
                 job.finish,
                 std::nullopt,
-                std::exchange(job.logprobs, {})};
+                std::exchange(job.logprobs, {}),
+                job.paused};
   if (job.scorer && (job.done() || !answer.tokens.empty())) {
     answer.scores = job.scorer->take();
     job.scorer.reset();
@@ -123,6 +125,12 @@ std::vector<Token> Engine::peek(RequestId id, size_t first) const {
   const Job& job = parts_->job(id);
   const auto answer = std::span(job.tokens).subspan(job.prompt_tokens);
   return {answer.begin() + static_cast<ptrdiff_t>(std::min(first, answer.size())), answer.end()};
+}
+
+void Engine::resume(RequestId id) {
+  Job& job = parts_->job(id);
+  job.resume();
+  if (job.done()) parts_->scheduler.remove(job);
 }
 
 size_t Engine::save_prefix(std::span<const Token> tokens, const std::filesystem::path& file) {

@@ -45,7 +45,9 @@ Job::Job(Request request, const Blueprint& blueprint, PagePool& pages)
       prompt_tokens(tokens.size()),
       reported_tokens(tokens.size()),
       cache(pages),
-      prompt_logits(request.prompt_logits),
+      vocabulary_(blueprint.plan.vocabulary),
+      prompt_logits_(request.prompt_logits),
+      next_logits_(request.next_logits),
       sampler_(blueprint.generation.sampler(request.sampling)),
       end_tokens_(request.end_tokens.value_or(blueprint.generation.end_tokens())),
       top_logprobs_(request.logprobs) {
@@ -54,9 +56,12 @@ Job::Job(Request request, const Blueprint& blueprint, PagePool& pages)
   if (top_logprobs_ > blueprint.plan.vocabulary)
     fail("logprobs must be at most the size of the vocabulary, ", blueprint.plan.vocabulary);
   check_prompt(tokens, request.max_tokens == 0U ? 0 : 1, blueprint);
-  if (!prompt_logits.empty() && prompt_logits.size() != prompt_tokens * blueprint.plan.vocabulary) {
-    fail("prompt_logits must hold one float for each token of the prompt and of the vocabulary");
-  }
+  if (prompt_logits_.size() % vocabulary_ != 0 || prompt_logits_.size() > prompt_tokens * vocabulary_)
+    fail(
+        "prompt_logits must hold whole rows of the vocabulary, and at most one for each token of the prompt");
+  if (!next_logits_.empty() && next_logits_.size() != vocabulary_)
+    fail("next_logits must hold one float for each token of the vocabulary");
+  if (!next_logits_.empty() && top_logprobs_) fail("a request cannot have both next_logits and logprobs");
   const auto wanted =
       request.max_tokens ? request.max_tokens : blueprint.generation.max_tokens(prompt_tokens);
   const size_t room = blueprint.plan.context - prompt_tokens;
@@ -76,7 +81,7 @@ Job::Job(Request request, const Blueprint& blueprint, PagePool& pages)
   }
   for (const size_t length : request.shared_lengths) mark(length);
   const bool scores = scorer && scorer->count() > 0;
-  if (most_tokens == prompt_tokens && prompt_logits.empty() && !scores) finish = limit_;
+  if (most_tokens == prompt_tokens && prompt_logits_.empty() && !scores) finish = limit_;
 }
 
 bool Job::is_end(Token token) const {
@@ -84,8 +89,15 @@ bool Job::is_end(Token token) const {
 }
 
 size_t Job::reuse_limit() const {
-  if (!takes_shortcuts || !prompt_logits.empty()) return 0;
-  return std::min(scorer ? scorer->first() : SIZE_MAX, tokens.size()) - 1;
+  if (!takes_shortcuts) return 0;
+  const size_t unwanted = tokens.size() - std::max<size_t>(1, prompt_logits_.size() / vocabulary_);
+  return std::min(scorer ? scorer->first() - 1 : SIZE_MAX, unwanted);
+}
+
+float* Job::prompt_logits_at(size_t position) const {
+  const size_t first = prompt_tokens - prompt_logits_.size() / vocabulary_;
+  return position >= first && position < prompt_tokens ? &prompt_logits_[(position - first) * vocabulary_]
+                                                       : nullptr;
 }
 
 void Job::mark(size_t length) {
@@ -100,9 +112,13 @@ std::vector<size_t> Job::marks_within(size_t rows) const {
           std::upper_bound(marks.begin(), marks.end(), cache.length() + rows)};
 }
 
-Token Job::sample(std::span<float> row) const {
+void Job::mask(std::span<float> row) const {
   for (size_t token = 0; token < row.size() && !allowed.empty(); ++token)
     row[token] = (allowed[token / 8] >> token % 8 & 1) != 0 ? row[token] : -INFINITY;
+}
+
+Token Job::sample(std::span<float> row) const {
+  mask(row);
   return sampler_.pick(row, tokens);
 }
 
@@ -119,20 +135,41 @@ Token Job::sample_and_score(std::span<const float> row) {
   return token;
 }
 
-// Returns whether the job goes on.
+// Returns whether the job goes on at once.
 bool Job::pick(std::span<float> row) {
-  if (!all_finite(row) || !all_finite(std::exchange(prompt_logits, {})) || (scorer && !scorer->is_finite())) {
+  if (!all_finite(row) || !all_finite(prompt_logits_) || (scorer && !scorer->is_finite())) {
     starts_again_ = took_shortcut;
     if (!starts_again_)
       error = "the model's logits are not finite: its weights are damaged, or its activations overflow";
     return false;
   }
+  prompt_logits_ = {};
+  paused = !next_logits_.empty() && tokens.size() < most_tokens;
+  if (paused) {
+    std::copy(row.begin(), row.end(), next_logits_.begin());
+  } else {
+    extend(row);
+  }
+  return !paused && !done();
+}
+
+void Job::resume() {
+  if (!paused || done()) fail("the request is not paused");
+  std::vector<float> row(next_logits_.begin(), next_logits_.end());
+  mask(row);
+  if (!std::all_of(row.begin(), row.end(), [](float logit) { return logit < INFINITY; }))
+    fail("the processed logits have one that is infinite or not a number");
+  if (*std::max_element(row.begin(), row.end()) == -INFINITY) fail("the processed logits allow no token");
+  extend(row);
+  paused = false;
+}
+
+void Job::extend(std::span<float> row) {
   if (tokens.size() < most_tokens) {
     tokens.push_back(top_logprobs_ ? sample_and_score(row) : sample(row));
     if (is_end(tokens.back())) finish = Finish::end_token;
   }
   if (!done() && tokens.size() == most_tokens) finish = limit_;
-  return !done();
 }
 
 size_t Job::advance(std::span<const Drafted> drafts, std::span<float> draft_logits) {

@@ -32,6 +32,11 @@ struct Job {
     return position + 1 == tokens.size() && tokens.size() < most_tokens;
   }
 
+  bool takes_drafts() const { return takes_shortcuts && allowed.empty() && next_logits_.empty(); }
+
+  // Where the caller wants the logits after this position, or null.
+  float* prompt_logits_at(size_t position) const;
+
   bool is_end(Token token) const;
   const Sampler& sampler() const { return sampler_; }
 
@@ -49,6 +54,9 @@ struct Job {
   // Call once that is committed.
   void settle();
 
+  // Picks the token that it paused for.
+  void resume();
+
   // If the job goes on, its tokens are taken through the model, and scored, again.
   void release_memory();
 
@@ -59,6 +67,7 @@ struct Job {
   Finish finish = Finish::not_yet;
   std::string error;
   bool lacked_room = false;  // That is the cause of its error.
+  bool paused = false;       // The caller has its logits, and it takes no rows.
   std::vector<size_t> marks;
   std::vector<uint8_t> allowed;  // A bit for each token. Empty allows all.
   Scores logprobs;               // Of the tokens that are not yet reported.
@@ -70,15 +79,19 @@ struct Job {
   KvCache cache;
   bool restores = false;  // It starts from a prefix on the disk, which its first pass reads back for good.
   std::vector<float> logits;
-  std::span<float> prompt_logits;
   std::optional<Scorer> scorer;
   size_t score_bytes = 0;  // What it holds while it runs, beyond what every request does.
 
  private:
   bool pick(std::span<float> row);
+  void extend(std::span<float> row);
+  void mask(std::span<float> row) const;
   Token sample(std::span<float> row) const;
   Token sample_and_score(std::span<const float> row);
 
+  size_t vocabulary_;
+  std::span<float> prompt_logits_;  // Empty once they are all written.
+  std::span<float> next_logits_;
   Sampler sampler_;
   std::vector<Token> end_tokens_;
   std::optional<size_t> top_logprobs_;

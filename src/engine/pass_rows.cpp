@@ -20,8 +20,7 @@ void PassRows::add_own_tokens(const Schedule::Share& share) {
   for (size_t i = 0; i < share.rows; ++i) {
     const size_t position = job.cache.length() + i;
     const size_t earlier = destinations_.size();
-    if (!job.prompt_logits.empty())
-      destinations_.emplace_back(asking_, &job.prompt_logits[position * vocabulary_]);
+    if (float* wanted = job.prompt_logits_at(position)) destinations_.emplace_back(asking_, wanted);
     if (job.samples_at(position)) {
       job.logits.resize(vocabulary_);
       destinations_.emplace_back(asking_, job.logits.data());

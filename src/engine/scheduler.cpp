@@ -15,6 +15,8 @@ constexpr size_t headroom_tokens = 256;
 constexpr size_t worth_waiting_for = 16;
 constexpr size_t most_passed_over = 1024;
 
+bool is_paused(const Job* job) { return job->paused; }
+
 }  // namespace
 
 void Scheduler::remove(Job& job) noexcept {
@@ -92,12 +94,13 @@ void Scheduler::admit() {
   };
   if (waiting_.empty()) return;
   for (const Job* job : running_) count(*job);
-  for (size_t place = 0; place < std::min(waiting_.size(), most_passed_over);) {
+  for (size_t place = 0, passed_over = 0; place < waiting_.size() && passed_over < most_passed_over;) {
     Job& job = *waiting_[place];
     if (running_.size() >= std::min(most_rows_, budget_.pass_rows(0))) return;
-    if (!find_prefix(job)) {
+    if (job.paused || !find_prefix(job)) {
       job.release_memory();
       ++place;
+      passed_over += job.paused ? 0 : 1;
       continue;
     }
     if (next_in_line_ != nullptr && next_in_line_ != &job) next_in_line_->release_memory();
@@ -118,6 +121,11 @@ void Scheduler::admit() {
     running_.push_back(&job);
     waiting_.erase(waiting_.begin() + static_cast<ptrdiff_t>(place));
   }
+}
+
+bool Scheduler::is_stalled() const {
+  return std::all_of(running_.begin(), running_.end(), is_paused) &&
+         !std::all_of(waiting_.begin(), waiting_.end(), is_paused);
 }
 
 Schedule Scheduler::share_rows(size_t room, size_t prompt_rows) const {
@@ -149,6 +157,11 @@ Schedule Scheduler::share_rows(size_t room, size_t prompt_rows) const {
 
 Schedule Scheduler::next(size_t prompt_rows) {
   admit();
+  if (is_stalled()) {
+    while (suspend_newest()) {
+    }
+    admit();
+  }
   prefixes_.trim(budget_.idle_page_room());
   size_t most_rows = most_rows_;
   while (true) {
@@ -229,9 +242,11 @@ bool Scheduler::spill(size_t excess, bool even_if_short) {
 
 bool Scheduler::suspend_newest() {
   if (running_.empty()) return false;
-  running_.back()->release_memory();
-  waiting_.push_front(running_.back());
-  running_.pop_back();
+  const auto paused = std::find_if(running_.rbegin(), running_.rend(), is_paused);
+  Job* job = paused != running_.rend() ? *paused : running_.back();
+  job->release_memory();
+  waiting_.push_front(job);
+  std::erase(running_, job);
   return true;
 }
 

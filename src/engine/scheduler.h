@@ -12,7 +12,8 @@ namespace noria {
 // Chooses the rows of each pass. Jobs start in the order given, once the budget has room for them, from the
 // longest prefix that has been computed. When they outgrow the budget, kept prefixes go first, then a job
 // that could not fit even alone spills, and then the newest gives up its KV and waits. Computing that again
-// gives the same bits, and the oldest always fits, so no job fails or starves.
+// gives the same bits, and the oldest always fits, so no job fails or starves. A paused job gives up its KV
+// before any other, since its caller may be waiting for one of those.
 class Scheduler {
  public:
   // A `most_rows` of 0 leaves the size of a pass to the budget.
@@ -35,6 +36,7 @@ class Scheduler {
 
  private:
   void admit();
+  bool is_stalled() const;
   bool find_prefix(Job& job);
   bool outgrows_memory(const Job& job) const;
   bool is_long(const Job& job) const { return streams_pages(job) || outgrows_memory(job); }

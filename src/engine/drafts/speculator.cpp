@@ -92,8 +92,8 @@ void Speculator::begin_round(Schedule& schedule) {
   for (Schedule::Share& share : schedule.shares) {
     const Job& job = *share.job;
     context_ += job.cache.length() + share.rows;
-    if (options_.draft == "none" || schedule.prompt_rows > 0 || !job.takes_shortcuts ||
-        !job.allowed.empty() || share.rows < job.unprocessed())
+    if (options_.draft == "none" || schedule.prompt_rows > 0 || !job.takes_drafts() ||
+        share.rows < job.unprocessed())
       continue;
     if (DraftTree tree(job); tree.can_grow(0)) round_.members.push_back({&share, std::move(tree)});
   }
