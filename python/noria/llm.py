@@ -46,8 +46,8 @@ class LLM:
     `model` is a folder, a GGUF file or a hub id. `memory`, such as "8G", bounds what Noria adds to the
     process. With `compression`, "4bit" or "8bit", it runs a smaller copy, which is made once. `draft` is
     "auto", "none", "lookup", "self" or a small model. `adapter` is a PEFT LoRA's folder or hub id.
-    Other keywords are the defaults of `generate`,
-    `stream` and `chat`.
+    `layer_shards_saving_path` is where AirLLM was told to save its split of the model. Other keywords are
+    the defaults of `generate`, `stream` and `chat`.
     """
 
     def __init__(
@@ -66,6 +66,7 @@ class LLM:
         draft_rows: int | None = None,
         adapter: str | os.PathLike[str] | None = None,
         hf_token: str | None = None,
+        layer_shards_saving_path: str | os.PathLike[str] | None = None,
         on_progress: ProgressListener | None = terminal_status,
         _whole_process: bool = False,
         _own_bytes: int = 0,
@@ -76,7 +77,12 @@ class LLM:
         settings = EngineSettings(
             memory, threads, context, pass_rows, device, vram, family, compression, draft, draft_rows, adapter
         ).with_adapter_here(hf_token)
-        self.folder: Path = prepare(model, settings, hf_token)
+        found = model
+        if layer_shards_saving_path is not None:
+            from noria.splits import with_split
+
+            found = with_split(model, layer_shards_saving_path, hf_token)
+        self.folder: Path = prepare(found, settings, hf_token)
         plan = settings.plan(self.folder)  # A refusal should not wait for the tokenizer.
         if settings.adapter is not None:
             check_base(Path(settings.adapter), self.folder, family, os.fspath(model))
@@ -152,8 +158,10 @@ class LLM:
         """The first half of `stream`: checks and tokenises a request, without waiting for a pass to end."""
         return self._prompter.prepare(prompt, merge_options(self._defaults, options))
 
-    def start(self, request: Prepared, seed: int | None = None) -> Stream:
-        """The second half. A seed here replaces the request's."""
+    def start(
+        self, request: Prepared, seed: int | None = None, *, logits: Any = None, next_logits: Any = None
+    ) -> Stream:
+        """The second half. A seed here replaces the request's. The arrays are as in a Submission."""
         options = merge_options(request.options, {"seed": seed})
 
         def count(name: str) -> int | None:
@@ -166,6 +174,8 @@ class LLM:
             count("max_tokens"),
             sampling_of(options),
             request.end_tokens,
+            logits=logits,
+            next_logits=next_logits,
             scoring=None if prompt_top is None else _core.Scoring(1, prompt_top),
             shared_lengths=request.shared_lengths,
             logprobs=count("logprobs"),

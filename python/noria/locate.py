@@ -3,11 +3,15 @@
 import os
 from pathlib import Path
 
-from noria._core import NoriaError, find_gguf
+from noria._core import NoriaError, find_gguf, weight_files
 from noria.adapter import refuse_as_model
 from noria.files import HUB_ID
 from noria.printable import printable
 from noria.settings import EngineSettings
+from noria.status import say_once
+
+# AirLLM's folders. The engine reads the first, which is not compressed.
+SPLITS = ("splitted_model", "splitted_model.4bit", "splitted_model.8bit")
 
 
 def locate(
@@ -27,7 +31,7 @@ def locate(
     path = Path(os.path.expanduser(model))  # noqa: PTH111 (Path raises for an unknown user)
     if path.exists():
         refuse_as_model(model, path)
-        return find_gguf(path) or path
+        return _around_split(path) or find_gguf(path) or path
     if not isinstance(model, str) or not HUB_ID.fullmatch(model) or model.partition(":")[0].endswith(".gguf"):
         raise NoriaError(f"there is no folder or file {path}")
 
@@ -37,9 +41,41 @@ def locate(
     repo, _, quantisation = model.partition(":")
     try:
         hub_model = HubGguf(repo, quantisation, token) if quantisation else HubModel(repo, token)
+        if weights and not quantisation:
+            _mention_compressed_split(hub_model.fetch_config())
         return hub_model.fetch_all(settings, ask, for_text) if weights else hub_model.fetch_config()
     except NoCheckpointError as error:
         raise NoriaError(HubGguf(repo, "", token).advice() or str(error)) from None
+
+
+def is_whole(folder: Path) -> bool:
+    names = weight_files(folder)
+    return bool(names) and all((folder / name).exists() for name in names)
+
+
+def _around_split(path: Path) -> Path | None:
+    """The model's folder, if the path is a split or has one."""
+    if (path / "config.json").exists():
+        return None
+    if path.name in SPLITS[1:]:
+        raise NoriaError(f"{path} is a split that AirLLM has compressed, which Noria does not read")
+    folder = path.parent if path.name == SPLITS[0] else path
+    if not any((folder / name).is_dir() for name in SPLITS):
+        return None
+    if not (folder / "config.json").exists():
+        raise NoriaError(
+            f"{folder} has AirLLM's split of a model, but not its config.json; "
+            "copy the model's config, index and tokenizer files there"
+        )
+    return folder
+
+
+def _mention_compressed_split(folder: Path) -> None:
+    for name in SPLITS[1:]:
+        if (folder / name).is_dir() and not is_whole(folder):
+            say_once(
+                f"AirLLM has compressed {folder / name}, which Noria does not read; it needs the original"
+            )
 
 
 def public_name(model: str) -> str:

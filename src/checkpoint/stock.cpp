@@ -26,11 +26,8 @@ bool is_squeezed(Shape stored, Shape wanted) {
 
 }  // namespace
 
-Stock::Stock(const std::filesystem::path& folder) : folder_(folder.string()) {
-  const auto names = tensor_files(folder);
-  if (names.empty()) fail(folder_, " has no model.safetensors or pytorch_model.bin, and no index of shards");
-  File::allow_open(names.size());
-  for (const auto& name : names) read_tensors(folder / name, tensors_);
+Stock::Stock(const std::filesystem::path& folder)
+    : folder_(folder.string()), tensors_(read_model_tensors(folder)) {
   if (tensors_.empty()) fail(folder_, " lacks the tensors of a model: its files are empty");
   list_files();
 }

@@ -2,38 +2,78 @@
 
 #include <algorithm>
 #include <array>
-#include <set>
 
 #include "base/fail.h"
-#include "checkpoint/json_members.h"
+#include "checkpoint/airllm_split.h"
+#include "checkpoint/json.h"
 #include "checkpoint/safetensors.h"
+#include "checkpoint/shard_index.h"
 #include "checkpoint/torch_file.h"
 
 namespace noria {
 namespace {
 
-constexpr size_t most_shards = 4096;
+namespace fs = std::filesystem;
 
-bool stays_inside(const std::filesystem::path& name) {
-  return !name.empty() && name.is_relative() && name.string().find('\0') == std::string::npos &&
-         std::find(name.begin(), name.end(), "..") == name.end();
+constexpr std::array single_files{"model.safetensors", "pytorch_model.bin"};
+
+fs::path index_of(const fs::path& folder, const char* single) {
+  return folder / concat(single, ".index.json");
 }
 
-std::vector<std::string> files_in_index(const File& index) {
-  if (index.size() > largest_json)
-    fail(index.name(), " is larger than the limit of ", format_size(largest_json));
-  std::set<std::string> names;
-  const auto add = [&](const std::string&, const Json& value) {
-    const auto* name = value.get_ptr<const std::string*>();
-    if (name != nullptr && names.contains(*name)) return;
-    if (name == nullptr || !stays_inside(*name))
-      fail(index.name(), " lists ", excerpt(value), ", which is not a file in the model's folder");
-    if (names.size() == most_shards) fail(index.name(), " lists more than ", most_shards, " files");
-    names.insert(*name);
-  };
-  read_json_members(index, 0, index.size(), index.name(), "weight_map", add);
-  if (names.empty()) fail(index.name(), " has no weight_map");
-  return {names.begin(), names.end()};
+std::vector<std::string> published_files(const fs::path& folder) {
+  for (const char* single : single_files) {
+    if (fs::exists(folder / single)) return {single};
+    if (fs::exists(index_of(folder, single))) return read_shard_index(index_of(folder, single));
+  }
+  return {};
+}
+
+struct WeightFiles {
+  std::vector<std::string> split;
+  std::vector<std::string> published;
+  std::string gap;  // Why a split that is there cannot serve.
+};
+
+// Adds the shards that are left of a split that was interrupted.
+WeightFiles complete(const AirllmSplit& split, const fs::path& folder, const fs::path& index) {
+  WeightFiles files{split.files(), {}, {}};
+  std::map<std::string, std::string> needed;  // For each shard, a tensor that the model needs of it, if any.
+  read_shard_index(index, [&](const std::string& tensor, const std::string& shard) {
+    if (split.has(tensor)) return;
+    if (std::string& example = needed[shard]; example.empty() && AirllmSplit::would_have(tensor))
+      example = tensor;
+  });
+  for (const auto& [shard, tensor] : needed) {
+    if (fs::exists(folder / shard)) {
+      files.published.push_back(shard);
+    } else if (!tensor.empty()) {
+      files.gap = concat(folder.string(), " lacks the tensor ", excerpt(tensor),
+                         ": AirLLM's split has not got it, and ", excerpt(shard),
+                         " is gone; download that file again");
+      break;
+    }
+  }
+  return files;
+}
+
+WeightFiles find_files(const fs::path& folder) {
+  WeightFiles original{{}, published_files(folder), {}};
+  const auto exists = [&](const std::string& name) { return fs::exists(folder / name); };
+  if (!original.published.empty() &&
+      std::all_of(original.published.begin(), original.published.end(), exists))
+    return original;
+  const AirllmSplit split(folder);
+  if (split.files().empty()) return {{}, original.published, AirllmSplit::unreadable_kind(folder)};
+  if (original.published.empty()) return {split.files(), {}, {}};
+  // AirLLM fetches both indexes, but the shards of only one.
+  for (const char* single : single_files) {
+    if (!fs::exists(index_of(folder, single))) continue;
+    WeightFiles files = complete(split, folder, index_of(folder, single));
+    if (files.gap.empty()) return files;
+    if (original.gap.empty()) original.gap = files.gap;
+  }
+  return original;
 }
 
 }  // namespace
@@ -47,12 +87,23 @@ void refuse_lfs_pointer(const File& file) {
 }
 
 std::vector<std::string> tensor_files(const std::filesystem::path& folder) {
-  for (const std::string single : {"model.safetensors", "pytorch_model.bin"}) {
-    if (std::filesystem::exists(folder / single)) return {single};
-    const auto index = folder / (single + ".index.json");
-    if (std::filesystem::exists(index)) return files_in_index(File(index));
-  }
-  return {};
+  WeightFiles files = find_files(folder);
+  files.split.insert(files.split.end(), files.published.begin(), files.published.end());
+  return std::move(files.split);
+}
+
+Tensors read_model_tensors(const std::filesystem::path& folder) {
+  const WeightFiles files = find_files(folder);
+  if (!files.gap.empty()) fail(files.gap);
+  if (files.split.empty() && files.published.empty())
+    fail(folder.string(), " has no model.safetensors or pytorch_model.bin, and no index of shards");
+  File::allow_open(files.split.size() + files.published.size());
+  Tensors split;
+  Tensors published;
+  for (const auto& name : files.split) read_tensors(folder / name, split);
+  for (const auto& name : files.published) read_tensors(folder / name, published);
+  split.merge(published);  // A shard may also hold modules that were split already.
+  return split;
 }
 
 void read_tensors(const std::filesystem::path& path, Tensors& tensors) {

@@ -23,8 +23,12 @@ struct StoredTensor {
 using Tensors = std::map<std::string, StoredTensor>;
 
 // The names of the files that hold a folder's weights, whether or not they exist. Empty if the folder has
-// neither a single file nor an index. Safetensors files win over PyTorch's.
+// neither a single file nor an index. Safetensors files win over PyTorch's. If some are missing and AirLLM's
+// split makes up for them, its files come first, and then the shards that have what it lacks.
 std::vector<std::string> tensor_files(const std::filesystem::path& folder);
+
+// Reads the headers of those.
+Tensors read_model_tensors(const std::filesystem::path& folder);
 
 // Reads a file's header, checks it against the file's length and adds its tensors.
 void read_tensors(const std::filesystem::path& path, Tensors& tensors);
