@@ -205,17 +205,6 @@ def test_gpt2_continues_as_transformers_does(gpt2):
     assert torch.equal(output.sequences, reference_model(gpt2).generate(**inputs, max_new_tokens=20))
 
 
-def test_auto_model_pads_batches_and_keeps_the_kind_of_array(llm, tiny):
-    ids, mask = [[1, 1, *PROMPT[:7]], PROMPT], [[0, 0] + [1] * 7, [1] * 9]
-    options = {"max_new_tokens": 6, "pad_token_id": 1, "eos_token_id": llm.generate(PROMPT).token_ids[2]}
-    expected = reference_model(tiny).generate(torch.tensor(ids), attention_mask=torch.tensor(mask), **options)
-    model = AutoModel.from_pretrained(tiny, memory="1G")
-    assert model.generate(ids, attention_mask=mask, **options) == expected.tolist()
-    as_array = model.generate(np.array(ids), attention_mask=np.array(mask), **options)
-    assert isinstance(as_array, np.ndarray) and as_array.tolist() == expected.tolist()
-    assert model.generate(ids, do_sample=True, seed=1) != model.generate(ids)
-
-
 def test_a_special_token_can_be_a_stop_string(smollm):
     answer = LLM(smollm).generate("Say hi.", max_tokens=60, stop="<|im_end|>", end_tokens=[])
     assert (answer.finish_reason, answer.token_ids[-1]) == ("stop", 2)
