@@ -158,15 +158,18 @@ class CpuBackend final : public Backend {
 
   void multiply(Operand input, Tile tile, Matrix output) override {
     const size_t first_input = tile.first_input();
-    multiply(input, kernels_.row_lanes(input), first_input, std::move(tile), output, first_input > 0);
+    const size_t lanes = kernels_.row_lanes(input);
+    multiply(lanes > 1 ? kernels_.multiply_rows_in_lanes : kernels_.multiply,
+             packed(input, lanes, 0, first_input), std::move(tile), output, first_input > 0);
   }
 
   void multiply_back(Matrix output_gradient, Tile tile, const Buffer& room, Matrix input_gradient) override {
     tile.view.layout = transposed(tile.view.layout);
-    const Operand operand{room.get(), output_gradient.rows, output_gradient.columns, tile.view.format,
+    const Format format = tile.view.format.is_plain() ? tile.view.format : Format::of<Bf16>();
+    const Operand operand{room.get(), output_gradient.rows, output_gradient.columns, format,
                           tile.view.layout};
     pack(output_gradient, operand, 1);
-    multiply(operand, 1, 0, std::move(tile), input_gradient, true);
+    multiply(kernels_.multiply_back, packed(operand, 1, 0, 0), std::move(tile), input_gradient, true);
   }
 
   void multiply_floats(const FloatProduct& product) override {
@@ -302,19 +305,18 @@ class CpuBackend final : public Backend {
     by_rows(input, pack_part, lanes);
   }
 
-  void multiply(Operand input, size_t lanes, size_t first_input, Tile tile, Matrix output, bool accumulate) {
-    const Split rows(input.rows, divide_up(input.rows, most_product_rows));
-    const Split outputs = split_outputs(tile.view, input.rows);
+  void multiply(decltype(Kernels::multiply) kernel, PackedRows input, Tile tile, Matrix output,
+                bool accumulate) {
+    const Split rows(output.rows, divide_up(output.rows, most_product_rows));
+    const Split outputs = split_outputs(tile.view, output.rows);
     const auto start = after_product_ && !accumulate ? WorkQueue::Start::alongside_previous_job
                                                      : WorkQueue::Start::after_earlier_jobs;
-    const auto kernel = lanes > 1 ? kernels_.multiply_rows_in_lanes : kernels_.multiply;
     auto task = [=, this, tile = std::move(tile)](size_t item, unsigned thread) {
       const size_t part = item / outputs.count();
       const size_t first = outputs.first(item % outputs.count());
       const size_t end = first + outputs.size(item % outputs.count());
-      kernel({packed(input, lanes, rows.first(part), first_input), tile.view, rows.rows(output, part), first,
-              end, accumulate},
-             scratch(thread));
+      const PackedRows own{input.words + rows.first(part) * block_words, input.block_stride};
+      kernel({own, tile.view, rows.rows(output, part), first, end, accumulate}, scratch(thread));
     };
     after_product_ = true;
     queue_.submit(rows.count() * outputs.count(), matmul_, std::move(task), start);

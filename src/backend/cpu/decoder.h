@@ -21,6 +21,13 @@ inline uint32_t* panel_column(uint32_t* panel, size_t output) {
   return panel + round_down(output, strip_outputs) * panel_words + output % strip_outputs;
 }
 
+template <class Source>
+void decode_by_columns(Source& decoder, size_t output, size_t outputs, size_t input, size_t end,
+                       uint32_t* panel) {
+  for (size_t i = 0; i < round_up(outputs, strip_outputs); i += lanes)
+    decoder.decode(output + i, input, end, panel_column(panel, i), strip_outputs);
+}
+
 template <class Stored, Layout Order>
 class Decoder {
  public:
@@ -67,10 +74,11 @@ class Decoder {
     }
   }
 
-  // The same for a whole panel of an input-major weight, if it lies inside. Stored rows compete for a few
-  // cache sets, so each is visited once.
-  [[gnu::noinline]] bool decode_panel(size_t output, size_t input, size_t end, uint32_t* panel) const {
-    if (output_major || output + panel_outputs > outputs_ || (end - input) % chunk_inputs != 0) return false;
+  [[gnu::noinline]] void decode_panel(size_t output, size_t outputs, size_t input, size_t end,
+                                      uint32_t* panel) {
+    if (output_major || outputs < panel_outputs || (end - input) % chunk_inputs != 0)
+      return decode_by_columns(*this, output, outputs, input, end, panel);
+    // Stored rows compete for a few cache sets, so each is visited once.
     const std::byte* row = address(output, input);
     for (size_t word = 0; word < (end - input) / Math::word_inputs;
          ++word, row += Math::word_inputs * stride_) {
@@ -79,7 +87,6 @@ class Decoder {
               word_from(row + i * lanes * value_bytes, stride_));
       });
     }
-    return true;
   }
 
   // Like `chunk`, for one that lies inside the weight. Calls touch(row, address) for each cache line's worth.

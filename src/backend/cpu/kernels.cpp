@@ -5,6 +5,7 @@
 #include "backend/cpu/exercise.h"
 #include "backend/cpu/gradients.h"
 #include "backend/cpu/matmul.h"
+#include "backend/cpu/product_back.h"
 #include "backend/cpu/recurrence.h"
 #include "backend/cpu/rows_in_lanes.h"
 #include "backend/cpu/sketch.h"
@@ -27,6 +28,7 @@ extern constinit const Kernels NORIA_KERNELS{
     .norm = NORIA_ISA::norm,
     .activate = NORIA_ISA::activate,
     .rotate = NORIA_ISA::rotate,
+    .multiply_back = NORIA_ISA::multiply_back,
     .multiply_floats = NORIA_ISA::multiply_floats,
     .step_back = NORIA_ISA::step_back,
     .attend_back = NORIA_ISA::attend_back,

@@ -111,6 +111,9 @@ struct Kernels {
   void (*activate)(Matrix values, Activation, Matrix factors, Matrix output);
   void (*rotate)(Matrix head, Pairing, Matrix angles);
 
+  // For a weight whose layout has been turned. Unless it is plain, the input is packed as for BF16.
+  void (*multiply_back)(const Product&, Scratch&);
+
   void (*multiply_floats)(const FloatProduct&, Scratch&);
   void (*step_back)(const RowStep&, size_t first_row, size_t end_row);
   void (*attend_back)(const AttentionBack&, size_t first_row, size_t length, size_t kv_head, float* room,

@@ -149,9 +149,7 @@ void multiply_many(Source decoder, const Product& product, Scratch& scratch) {
       const size_t end = std::min(input + Math::block_inputs, decoder.inputs());
       const bool last = end == decoder.inputs();
       const size_t chunks = divide_up(end - input, chunk_inputs);
-      const bool is_decoded = decoder.decode_panel(first, input, end, scratch.panel.data());
-      for (size_t i = 0; !is_decoded && i < round_up(outputs, strip_outputs); i += lanes)
-        decoder.decode(first + i, input, end, panel_column(scratch.panel.data(), i), strip_outputs);
+      decoder.decode_panel(first, outputs, input, end, scratch.panel.data());
 
       const Matrix source = input > 0 ? waiting : product.accumulate ? outer : Matrix{};
       const Matrix destination = last ? outer : waiting;

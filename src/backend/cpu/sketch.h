@@ -61,8 +61,7 @@ inline void sketch_blocks(const float* values, size_t blocks, std::byte* destina
 }
 
 inline void sketch(const WeightView& weight, std::byte* destination) {
-  const StageRow stage =
-      weight.format.visit([]<class Stored>(Stored) -> StageRow { return stage_row<Stored>; });
+  const StageRow stage = stager_of(weight.format);
   std::array<float, lanes * run_values> values{};
   for (size_t row = 0; row < weight.rows; ++row) {
     for (size_t column = 0; column < weight.columns; column += values.size()) {

@@ -38,8 +38,8 @@ struct SpanDecoder {
     decode_span(weight, output, input, end, column, pitch);
   }
 
-  static bool decode_panel(size_t /*output*/, size_t /*input*/, size_t /*end*/, uint32_t* /*panel*/) {
-    return false;
+  void decode_panel(size_t output, size_t outputs, size_t input, size_t end, uint32_t* panel) const {
+    decode_by_columns(*this, output, outputs, input, end, panel);
   }
 
   Patch patch(size_t output, size_t outputs, size_t input, size_t inputs) const {

@@ -82,4 +82,8 @@ template <class Stored>
   for (; done < count; done += run_values) decode_run<Stored>(weight, row, column + done, values + done);
 }
 
+inline StageRow stager_of(Format format) {
+  return format.visit([]<class Stored>(Stored) -> StageRow { return stage_row<Stored>; });
+}
+
 }  // namespace noria::cpu::NORIA_ISA
