@@ -1,12 +1,16 @@
 #include "engine/sampler.h"
 
 #include <algorithm>
+#include <array>
+#include <bit>
 #include <cmath>
 #include <numeric>
 #include <utility>
 #include <vector>
 
 #include "base/fail.h"
+#include "engine/likeliest.h"
+#include "engine/narrow_vectors.h"
 
 namespace noria {
 namespace {
@@ -18,6 +22,10 @@ struct Candidate {
 
 // A token this far below the best could not win under any noise that is drawn.
 constexpr float hopeless_gap = 40;
+
+// More than the rounding of any weight, and the most tokens that are quicker to find with a heap.
+constexpr float slack = 1e-3F;
+constexpr size_t most_heaped = 512;
 
 bool likelier(Candidate a, Candidate b) {
   return a.weight > b.weight || (a.weight == b.weight && a.token < b.token);
@@ -47,18 +55,42 @@ void for_each_count(std::span<const Token> tokens, const Visit& visit) {
   }
 }
 
-// Counting is vectorised, and most blocks hold nothing larger.
-size_t first_largest(std::span<const float> values) {
-  constexpr size_t block = 256;
-  size_t best = 0;
-  for (size_t first = 0; first < values.size(); first += block) {
-    const auto some = values.subspan(first, std::min(block, values.size() - first));
-    int larger = 0;
-    for (const float value : some) larger += value > values[best] ? 1 : 0;
-    if (larger > 0)
-      best = first + static_cast<size_t>(std::max_element(some.begin(), some.end()) - some.begin());
+// The `count`-th largest logit, and its token.
+Alternative last_of_likeliest(std::span<const float> logits, size_t count) {
+  std::vector<Alternative> places(count);
+  Likeliest likeliest(places);
+  likeliest.offer(0, logits);
+  return likeliest.sorted().back();
+}
+
+// The tokens that lie less than `reach` below the largest logit, after the temperature.
+std::vector<Candidate> within_reach(std::span<const float> logits, float largest, float temperature,
+                                    float reach) {
+  constexpr size_t block = 64;
+  std::vector<Candidate> candidates;
+  candidates.reserve(logits.size());
+  for (size_t first = 0; first < logits.size(); first += block) {
+    std::array<float, block> gaps;
+    gaps.fill(-INFINITY);
+    std::copy_n(&logits[first], std::min(block, logits.size() - first), gaps.begin());
+    int near = 0;
+    for (float& gap : gaps) {
+      gap = (largest - gap) / temperature;
+      near += gap < reach ? 1 : 0;
+    }
+    if (near == 0) continue;
+    std::array<Candidate, block> found;
+    size_t count = 0;
+    for (size_t i = 0; i < block; i += narrow::lanes) {
+      const narrow::Floats weights = narrow::exp_of(-narrow::load(&gaps[i]));
+      for (size_t lane = 0; lane < narrow::lanes; ++lane) {
+        found[count] = {weights[lane], static_cast<Token>(first + i + lane)};
+        count += gaps[i + lane] < reach ? 1 : 0;
+      }
+    }
+    candidates.insert(candidates.end(), found.begin(), found.begin() + count);
   }
-  return best;
+  return candidates;
 }
 
 template <class Iterator>
@@ -73,10 +105,23 @@ void keep_top_k(std::vector<Candidate>& candidates, size_t count) {
   std::erase_if(candidates, [least = last->weight](Candidate other) { return other.weight < least; });
 }
 
-// Finds the fewest tokens that hold `share` of the mass by halving, which takes linear time.
+// Finds the fewest tokens that hold `share` of the mass: first their band of weights, and then by halving.
 void keep_top_p(std::vector<Candidate>& candidates, double share) {
-  double missing = share * mass(candidates.begin(), candidates.end());
-  auto first = candidates.begin();
+  constexpr unsigned shift = 19;
+  constexpr auto band_of = [](Candidate one) { return std::bit_cast<uint32_t>(one.weight) >> shift; };
+  std::array<double, band_of({1, 0}) + 1> masses{};
+  for (const Candidate one : candidates) masses[band_of(one)] += one.weight;
+  double missing = share * std::accumulate(masses.begin(), masses.end(), 0.0);
+  size_t band = masses.size() - 1;
+  for (; band > 0 && masses[band] < missing; --band) missing -= masses[band];
+  size_t kept = 0;
+  for (const Candidate one : candidates) {
+    candidates[kept] = one;
+    kept += band_of(one) >= band ? 1 : 0;
+  }
+  candidates.resize(kept);
+  auto first = std::partition(candidates.begin(), candidates.end(),
+                              [&](Candidate one) { return band_of(one) > band; });
   auto last = candidates.end();
   while (last - first > 1) {
     const auto middle = first + (last - first) / 2;
@@ -154,16 +199,15 @@ void Sampler::penalise(std::span<const Token> history, const Find& find) const {
 
 Token Sampler::pick(std::span<float> logits, std::span<const Token> history) const {
   penalise(history, [&](Token token) { return &logits[token]; });
-  const size_t best = first_largest(logits);
-  const float largest = logits[best];
-  if (temperature == 0) return static_cast<Token>(best);
+  const auto [best, largest] = last_of_likeliest(logits, 1);
+  if (temperature == 0) return best;
 
-  std::vector<Candidate> candidates;
-  candidates.reserve(logits.size());
-  for (size_t token = 0; token < logits.size(); ++token) {
-    const float gap = (largest - logits[token]) / temperature;
-    if (gap < hopeless_gap) candidates.push_back({std::exp(-gap), static_cast<Token>(token)});
-  }
+  // These only spare work: the filters below decide.
+  float reach = hopeless_gap;
+  if (top_k > 0 && top_k <= most_heaped)
+    reach = std::min(reach, (largest - last_of_likeliest(logits, top_k).logprob) / temperature + slack);
+  if (min_p > 0 && top_p == 1) reach = std::min(reach, slack - std::log(min_p));
+  std::vector<Candidate> candidates = within_reach(logits, largest, temperature, reach);
   if (top_k > 0 && top_k < candidates.size()) keep_top_k(candidates, top_k);
   if (top_p < 1) keep_top_p(candidates, top_p);
   if (min_p > 0) std::erase_if(candidates, [this](Candidate other) { return other.weight < min_p; });

@@ -1,7 +1,6 @@
 #include "engine/scorer.h"
 
 #include <algorithm>
-#include <limits>
 #include <numeric>
 #include <utility>
 
@@ -15,10 +14,6 @@ constexpr size_t block_size = Softmax::block_size;
 
 // The reference's logits are read this many at a time.
 constexpr size_t read_size = 32 * block_size;
-
-bool likelier(Alternative a, Alternative b) {
-  return a.logprob > b.logprob || (a.logprob == b.logprob && a.token < b.token);
-}
 
 }  // namespace
 
@@ -55,8 +50,7 @@ Scorer::Row::Row(Scorer& scorer, size_t position, Token token)
       token_(token) {
   const Scoring& scoring = scorer.scoring_;
   scorer.allocate();
-  top_ = std::span(scorer.scores_.top).subspan(index_ * scoring.top, scoring.top);
-  std::fill(top_.begin(), top_.end(), Alternative{0, -std::numeric_limits<float>::infinity()});
+  top_ = Likeliest(std::span(scorer.scores_.top).subspan(index_ * scoring.top, scoring.top));
   if (scoring.reference) scoring.reference->expect(file_offset_, scorer.vocabulary_);
 }
 
@@ -88,7 +82,8 @@ void Scorer::Row::add_blocks(size_t first_token, std::span<const float> logits) 
   for (size_t i = 0; i < logits.size(); i += block_size) {
     const auto block = logits.subspan(i).first<block_size>();
     const float largest = own_.add(block);
-    if (!top_.empty() && largest > top_.front().logprob) keep_likeliest(first_token + i, block);
+    if (largest > top_.least())
+      top_.offer(first_token + i, block.first(std::min(block_size, scorer_.vocabulary_ - first_token - i)));
   }
   const auto& file = scorer_.scoring_.reference;
   if (!file) return;
@@ -100,22 +95,12 @@ void Scorer::Row::add_blocks(size_t first_token, std::span<const float> logits) 
     reference_.add(std::span(room).subspan(i).first<block_size>(), logits.subspan(i).first<block_size>());
 }
 
-void Scorer::Row::keep_likeliest(size_t first_token, Softmax::Block logits) {
-  for (size_t i = 0; i < std::min(block_size, scorer_.vocabulary_ - first_token); ++i) {
-    if (!(logits[i] > top_.front().logprob)) continue;
-    std::pop_heap(top_.begin(), top_.end(), likelier);
-    top_.back() = {static_cast<Token>(first_token + i), logits[i]};
-    std::push_heap(top_.begin(), top_.end(), likelier);
-  }
-}
-
 void Scorer::Row::finish() {
   Scores& scores = scorer_.scores_;
   scorer_.is_finite_ = scorer_.is_finite_ && own_.is_finite();
   scores.logprobs[index_] = own_.logprob(logit_);
   scores.is_top[index_] = own_.best() == token_;
-  std::sort_heap(top_.begin(), top_.end(), likelier);
-  for (Alternative& alternative : top_) alternative.logprob = own_.logprob(alternative.logprob);
+  for (Alternative& alternative : top_.sorted()) alternative.logprob = own_.logprob(alternative.logprob);
   if (!scorer_.scoring_.reference || !own_.is_finite()) return;
   if (!reference_.is_finite()) fail("the reference's logits are not finite: their file is damaged");
   scores.divergences[index_] = static_cast<float>(reference_.divergence(own_));

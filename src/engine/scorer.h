@@ -3,6 +3,7 @@
 #include <array>
 #include <span>
 
+#include "engine/likeliest.h"
 #include "engine/softmax.h"
 #include "noria/scoring.h"
 
@@ -22,7 +23,6 @@ class Scorer {
 
    private:
     void add_blocks(size_t first_token, std::span<const float> logits);
-    void keep_likeliest(size_t first_token, Softmax::Block logits);
     void finish();
 
     Scorer& scorer_;
@@ -32,7 +32,7 @@ class Scorer {
     float logit_ = 0;
     Softmax own_;
     Softmax reference_;
-    std::span<Alternative> top_;  // A heap of logits, least likely first, until the row is finished.
+    Likeliest top_;
     std::array<float, Softmax::block_size> partial_{};  // A block that the end of a window cut.
   };
 

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <cmath>
 
+#include "engine/likeliest.h"
+
 namespace noria {
 namespace {
 
@@ -17,28 +19,22 @@ constexpr double rows_for_a_node = 1.3;
 constexpr float doubt = 0.2F;
 
 // The largest logits of one row, which arrive in windows.
-class Likeliest {
+class Guesses {
  public:
-  void add(size_t first_token, std::span<const float> logits) {
-    constexpr size_t kept = 32;
-    const auto likelier = [](Alternative a, Alternative b) { return a.logprob > b.logprob; };
-    for (size_t i = 0; i < logits.size(); ++i) {
-      if (!(logits[i] > least_) || !std::isfinite(logits[i])) [[likely]]
-        continue;
-      heap_.push_back({static_cast<Token>(first_token + i), logits[i]});
-      std::push_heap(heap_.begin(), heap_.end(), likelier);
-      if (heap_.size() <= kept) continue;
-      std::pop_heap(heap_.begin(), heap_.end(), likelier);
-      heap_.pop_back();
-      least_ = heap_.front().logprob;
-    }
+  Guesses() = default;
+  Guesses(const Guesses&) = delete;
+  Guesses& operator=(const Guesses&) = delete;
+
+  void add(size_t first_token, std::span<const float> logits) { likeliest_.offer(first_token, logits); }
+
+  std::span<Alternative> tokens() {
+    const auto is_finite = [](Alternative one) { return std::isfinite(one.logprob); };
+    return {places_.begin(), std::partition(places_.begin(), places_.end(), is_finite)};
   }
 
-  std::span<Alternative> tokens() { return heap_; }
-
  private:
-  std::vector<Alternative> heap_;
-  float least_ = -INFINITY;
+  std::array<Alternative, 32> places_{};
+  Likeliest likeliest_{places_};
 };
 
 }  // namespace
@@ -156,7 +152,7 @@ double Grower::expand(Places places) {
 
   const double start = now();
   const RowLayout layout(rows_, done);
-  std::vector<Likeliest> likeliest(places.size());
+  std::vector<Guesses> likeliest(places.size());
   const auto sink = [&](size_t first_token, Matrix logits) {
     const size_t count = std::min(logits.columns, minus_or_zero(round_.vocabulary, first_token));
     for (size_t row = 0; row < logits.rows; ++row) likeliest[row].add(first_token, {logits.row(row), count});
