@@ -7,11 +7,14 @@ namespace {
 
 struct Library {
   Library() {
-    // First wherever the system keeps it, and then where it was when Noria was built.
-    for (const char* path : {NORIA_CUBLAS_NAME, NORIA_CUBLAS_FOLDER "/" NORIA_CUBLAS_NAME}) {
+    // First wherever the system keeps it, then in NVIDIA's wheel, and then where it was when Noria was built.
+    for (const char* path : {NORIA_CUBLAS_NAME, "$ORIGIN/../nvidia/cu13/lib/" NORIA_CUBLAS_NAME,
+                             NORIA_CUBLAS_FOLDER "/" NORIA_CUBLAS_NAME}) {
       if (handle == nullptr) handle = dlopen(path, RTLD_NOW | RTLD_LOCAL);
     }
-    if (handle == nullptr) fail("cannot load ", NORIA_CUBLAS_NAME, "; add its folder to LD_LIBRARY_PATH");
+    if (handle == nullptr)
+      fail("cannot load ", NORIA_CUBLAS_NAME,
+           "; pip install 'noria[cuda]', or add its folder to LD_LIBRARY_PATH");
     find(create, "cublasCreate_v2");
     find(destroy, "cublasDestroy_v2");
     find(set_stream, "cublasSetStream_v2");
