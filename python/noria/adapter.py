@@ -11,12 +11,13 @@ from pathlib import Path
 
 from noria import _core
 from noria._core import NoriaError
-from noria.files import HUB_ID, cached_model, read_json, write_whole
+from noria.files import HUB_ID, cached_model, read_json, user_path
 from noria.printable import printable
 from noria.status import say_once
 
 CONFIG = "adapter_config.json"
 WEIGHT_FILES = ("adapter_model.safetensors", "adapter_model.bin")
+TEMPLATE_FILES = ("chat_template.jinja", "tokenizer_config.json")
 
 # Noria's own adapters keep some of their base's last norm, which no quantisation changes.
 MARK = "base_model_mark.json"
@@ -36,9 +37,13 @@ class AdapterAsModelError(NoriaError):
         )
 
     def with_command(self, arguments: Sequence[str]) -> str:
-        command = [self.base if argument == self.given else argument for argument in arguments]
-        if command[0] != "compress":
-            command += ["--adapter", self.given]
+        command = list(arguments)
+        if self.given in command[1:]:
+            place = command.index(self.given, 1)
+            command[place] = self.base
+            if command[0] != "compress" and "--adapter" not in command:
+                end = command.index("--") if "--" in command else len(command)
+                command[end:end] = ["--adapter", self.given]
         return printable(
             f"{self.given} is a LoRA adapter, not a model; run: {shlex.join(['noria', *command])}"
         )
@@ -49,21 +54,29 @@ def base_name(adapter: Path) -> str:
     return name[:300] if isinstance(name, str) else ""
 
 
-def refuse_as_model(given: str | os.PathLike[str], folder: Path) -> None:
-    if (folder / CONFIG).exists() and not (folder / "config.json").exists():
+def refuse_as_model(given: str | os.PathLike[str], path: Path) -> None:
+    folder = path.parent if path.name in (CONFIG, *WEIGHT_FILES) else path
+    if not any((folder / name).is_file() for name in WEIGHT_FILES) or not (folder / CONFIG).exists():
+        return
+    if folder != path or not _core.weight_files(folder):
         raise AdapterAsModelError(os.fspath(given), base_name(folder))
+    say_once(f"{folder} also holds an adapter, which is applied only if --adapter names it")
 
 
 def find_adapter(adapter: str | os.PathLike[str], token: str | None = None) -> Path:
     """Returns its folder, after fetching it if it is on the hub."""
     if not isinstance(adapter, str | os.PathLike) or not os.fspath(adapter):
         raise NoriaError(f"adapter must be a folder or a hub id, not {adapter!r}")
-    path = Path(os.path.expanduser(adapter))  # noqa: PTH111 (Path raises for an unknown user)
+    path = user_path(adapter)
     if path.is_file():
         if path.name in (CONFIG, *WEIGHT_FILES):
             return path.parent
         raise NoriaError(f"{path} is a file; give the folder of a PEFT adapter, which has {CONFIG}")
     if path.exists():
+        if not (path / CONFIG).exists() and (saved := sorted(path.glob(f"checkpoint-*/{CONFIG}"))):
+            raise NoriaError(
+                f"the run in {path} has not ended; give a checkpoint, such as {saved[-1].parent}"
+            )
         return path
     if not isinstance(adapter, str) or not HUB_ID.fullmatch(adapter) or "/" not in adapter:
         raise NoriaError(f"there is no adapter folder {path}")
@@ -75,9 +88,9 @@ def find_adapter(adapter: str | os.PathLike[str], token: str | None = None) -> P
 def adapter_digest(adapter: str | os.PathLike[str] | None) -> str | None:
     if adapter is None:
         return None
-    digest = hashlib.sha256()
-    for name in (CONFIG, *WEIGHT_FILES):
-        if (path := find_adapter(adapter) / name).exists():
+    digest, folder = hashlib.sha256(), find_adapter(adapter)
+    for name in (CONFIG, *WEIGHT_FILES, *TEMPLATE_FILES):
+        if (path := folder / name).exists():
             with path.open("rb") as file:
                 digest.update(hashlib.file_digest(file, "sha256").digest())
     return digest.hexdigest()
@@ -87,28 +100,29 @@ def mark_of(model: Path, family: str | None) -> list[float]:
     return _core.final_norm_of(model, family or "")[:MARK_VALUES]
 
 
-def write_mark(adapter: Path, mark: list[float]) -> None:
-    write_whole(adapter / MARK, json.dumps({"format_version": MARK_VERSION, "final_norm": mark}).encode())
+def mark_file(model: Path, family: str | None) -> bytes:
+    return json.dumps({"format_version": MARK_VERSION, "final_norm": mark_of(model, family)}).encode()
 
 
 def check_base(adapter: Path, model: Path, family: str | None, model_name: str) -> None:
     """The engine checks shapes, but unrelated models can have the same."""
     name = base_name(adapter)
     expected = _stored_mark(adapter) or _mark_of_named(name)
-    if expected is None:
-        stems = [
-            re.sub("[^a-z0-9]", "", text.lower().rstrip("/").rpartition("/")[2])
-            for text in (name, model_name)
-        ]
-        if stems[0] not in stems[1] and stems[1] not in stems[0]:
-            say_once(printable(f"the adapter fits this model's shapes, but says that it was made for {name}"))
-        return
-    found = mark_of(model, family)
-    if len(found) != len(expected) or not math.dist(found, expected) <= MARK_TOLERANCE * math.hypot(*found):
+    found = mark_of(model, family) if expected else []
+    if expected and (
+        len(found) != len(expected) or not math.dist(found, expected) <= MARK_TOLERANCE * math.hypot(*found)
+    ):
         named = f", {name}" if name else ""
         raise NoriaError(
             printable(f"the adapter in {adapter} is for another model{named}: their last norms differ")
         )
+    theirs, ours = _stem(name), _stem(model_name)
+    if found != expected and theirs not in ours and ours not in theirs:
+        say_once(printable(f"the adapter fits this model's shapes, but says that it was made for {name}"))
+
+
+def _stem(name: str) -> str:
+    return re.sub("[^a-z0-9]", "", name.lower().rstrip("/").rpartition("/")[2])
 
 
 def _stored_mark(adapter: Path) -> list[float] | None:

@@ -24,6 +24,10 @@ NO_VOCABULARY = (
 )
 
 
+def user_path(path: str | os.PathLike[str]) -> Path:
+    return Path(os.path.expanduser(path))  # noqa: PTH111 (Path raises for an unknown user)
+
+
 def vocabulary_file(folder: Path) -> Path | None:
     if folder.is_file():
         return folder if GgufFile(folder).has_vocabulary() else None
@@ -67,16 +71,20 @@ def cached_model(repo: str) -> Path | None:
     if not isinstance(config, str):
         return None
     folder = Path(config).parent
+    return folder if has_weights(folder) else None
+
+
+def has_weights(model: Path) -> bool:
     try:
-        names = _core.weight_files(folder)
+        names = _core.weight_files(model)
     except NoriaError:
-        return None
-    return folder if names and all((folder / name).exists() for name in names) else None
+        return False
+    return bool(names) and all((model / name).exists() for name in names)
 
 
 def cache_folder() -> Path:
     if chosen := os.environ.get("NORIA_CACHE"):
-        return Path(os.path.expanduser(chosen)).absolute()  # noqa: PTH111 (Path raises for an unknown user)
+        return user_path(chosen).absolute()
     if sys.platform == "darwin":
         return Path.home() / "Library" / "Caches" / "noria"
     return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "noria"

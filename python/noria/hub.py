@@ -222,7 +222,8 @@ class HubAdapter(HubModel):
     def fetch(self) -> Path:
         if not any((self._folder / name).exists() for name in adapter.WEIGHT_FILES):
             with self._explaining_errors():
-                self._fetch_if_there(adapter.MARK)
+                for name in (adapter.MARK, *adapter.TEMPLATE_FILES):
+                    self._fetch_if_there(name)
                 any(self._fetch_if_there(name) for name in adapter.WEIGHT_FILES)
         return self._folder
 

@@ -94,7 +94,7 @@ class LLM:
         if vocabulary_file(self.folder):
             from noria.tokenizer import Tokenizer
 
-            self._tokenizer = Tokenizer(self.folder)
+            self._tokenizer = Tokenizer(self.folder, settings.adapter_folder)
         peak = _core.peak_resident_memory()
         resident = peak if _whole_process and peak > peak_before else _core.resident_memory()
         options = settings.options(self.folder, resident - resident_before + WORKING_BYTES + _own_bytes)

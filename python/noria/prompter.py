@@ -79,7 +79,7 @@ def token_ids_of(values: Any) -> list[int]:
     return [whole_number("a token id", value) for value in values]
 
 
-def common_length(first: Sequence[int], second: Sequence[int]) -> int:
+def common_length(first: Sequence[object], second: Sequence[object]) -> int:
     return sum(takewhile(bool, map(operator.eq, first, second)))
 
 

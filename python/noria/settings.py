@@ -102,6 +102,10 @@ class EngineSettings:
     draft_rows: int | None = None
     adapter: str | os.PathLike[str] | None = None
 
+    @property
+    def adapter_folder(self) -> Path | None:
+        return None if self.adapter is None else find_adapter(self.adapter)
+
     def with_adapter_here(self, token: str | None) -> "EngineSettings":
         return self if self.adapter is None else replace(self, adapter=find_adapter(self.adapter, token))
 
@@ -126,8 +130,8 @@ class EngineSettings:
         options.device = ascii(self.device).strip("'")
         if self.draft_rows is not None:
             options.draft_rows = whole_number("draft_rows", self.draft_rows, least=1)
-        if self.adapter is not None:
-            options.adapter = find_adapter(self.adapter)
+        if adapter := self.adapter_folder:
+            options.adapter = adapter
         options.spill_folder = cache_folder()
         return options
 

@@ -215,3 +215,9 @@ def test_plan_and_compare_take_one(wide, tmp_path):
     ]
     tuned, base = (json_from(*command, *more)["levels"][1] for more in (["--adapter", adapter], []))
     assert tuned["kl_divergence"] != base["kl_divergence"]
+
+
+def test_an_adapters_own_chat_template_is_used(tiny, own_adapter):
+    (own_adapter / "chat_template.jinja").write_text("{{ messages[0].content }}")
+    llm = LLM(tiny, adapter=own_adapter)
+    assert llm.tokenize("Hi") == llm.tokenizer.encode("Hi", False)

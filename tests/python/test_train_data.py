@@ -1,6 +1,7 @@
 """Which tokens a row teaches, and what is said of bad files."""
 
 import json
+from datetime import datetime
 
 import pytest
 import transformers
@@ -10,7 +11,8 @@ from batches import rows_in, write_rows
 from noria import NoriaError
 from noria.tokenizer import Tokenizer
 from noria.training.examples import Encoder
-from support import save_byte_tokenizer
+from noria.training.rows import row_of
+from support import CHAT_TEMPLATE, json_from, run_noria, save_byte_tokenizer
 
 CHAT = [
     {"role": "system", "content": "Be brief."},
@@ -25,7 +27,7 @@ def taught(folder, record, raw=False):
     """Each example's text, with what it teaches in braces."""
     spell = transformers.AutoTokenizer.from_pretrained(folder).decode
     texts = []
-    for example in Encoder(Tokenizer(folder), [], raw).encode(record):
+    for example in Encoder(Tokenizer(folder), [], raw, 1000, datetime.now()).encode(row_of(record)):
         pairs = zip(example.tokens, example.labels, strict=True)
         texts.append(
             "".join(spell(token) if label < 0 else f"{{{spell(token)}}}" for token, label in pairs).replace(
@@ -66,14 +68,14 @@ def test_each_answer_is_learnt_after_the_prompt_that_it_would_have(tmp_path):
     ]
 
 
-def test_a_prompt_is_not_learnt_when_the_template_moves_things(tmp_path):
+def test_a_system_prompt_stays_when_the_template_would_move_it(tmp_path):
     system_in_last_turn = (
         "{% for m in messages[1:] %}{% if loop.last and m.role == 'user' %}"
         "{{ messages[0].content }}{% endif %}"
         "[{{ m.content }}]{% endfor %}"
     )
     save_byte_tokenizer(tmp_path, system_in_last_turn)
-    assert taught(tmp_path, {"messages": [CHAT[0], *CHAT[3:]]}) == ["[Bye][{Later]</s>}"]
+    assert taught(tmp_path, {"messages": [CHAT[0], *CHAT[3:]]}) == ["Be brief.[Bye]{[Later]</s>}"]
 
 
 def test_bad_rows_are_listed_by_line_before_any_work(tmp_path):
@@ -113,7 +115,7 @@ def test_long_rows_are_refused_skipped_or_cut(tiny, tmp_path, capsys):
         [{"text": "a" * 8}, {"text": "b" * 50}, {"prompt": "c" * 50, "completion": "d"}],
     )
     options = {"max_length": 20, "epochs": 1, "restart": True}
-    with pytest.raises(NoriaError, match=r"2 rows of more than 20 tokens, up to 73 \(lines 2, 3\); raise"):
+    with pytest.raises(NoriaError, match=r"2 rows of more than 20 tokens \(lines 2, 3\); raise"):
         noria.train(tiny, data, tmp_path / "out", **options)
     for mode, tokens in (("skip", 9), ("cut", 9 + 19)):
         noria.train(tiny, data, tmp_path / "out", long_rows=mode, **options)
@@ -129,3 +131,81 @@ def test_a_file_that_was_saved_again_resumes_its_run(tiny, tmp_path, capsys, enc
     data.write_bytes(newline.join([*lines, ""]).encode(encoding))
     noria.train(tiny, data, tmp_path / "out")
     assert "Resuming after step 3 of 3" in capsys.readouterr().err
+
+
+OPENS_A_THOUGHT = (
+    "{% for m in messages %}{{ m.role[0] }}:{{ m.content.split('</think>')[-1] | trim }}"
+    "{{ eos_token }}{% endfor %}{% if add_generation_prompt %}a:<think>\n{% endif %}"
+)
+HAS_A_FIELD = (
+    "{% for m in messages %}{{ m.role[0] }}:{% if m.thinking %}({{ m.thinking }}){% endif %}{{ m.content }}"
+    "{% for call in m.tool_calls %}{{ call.function.name }}={{ call.function.arguments.x }}{% endfor %}"
+    "{{ eos_token }}{% endfor %}{% if add_generation_prompt %}a:{% endif %}"
+)
+CALL = {"content": None, "tool_calls": [{"function": {"name": "f", "arguments": '{"x": 1}'}}]}
+
+
+@pytest.mark.parametrize(
+    ("template", "answer", "expected"),
+    [
+        (OPENS_A_THOUGHT, {"content": "<think>hm</think>Yes"}, "a:<think>\n{hm\n</think>\n\nYes</s>}"),
+        (
+            OPENS_A_THOUGHT,
+            {"content": "Yes", "reasoning_content": "hm"},
+            "a:<think>\n{hm\n</think>\n\nYes</s>}",
+        ),
+        (OPENS_A_THOUGHT, {"content": "Yes"}, "a:<think>\n{\n</think>\n\nYes</s>}"),
+        (HAS_A_FIELD, {"content": "<think>hm</think>Yes"}, "a:{(hm)Yes</s>}"),
+        (HAS_A_FIELD, {"content": [{"type": "text", "text": "Yes"}]}, "a:{Yes</s>}"),
+        (HAS_A_FIELD, CALL, "a:{f=1</s>}"),
+    ],
+)
+def test_reasoning_parts_and_calls_are_learnt(tmp_path, template, answer, expected):
+    save_byte_tokenizer(tmp_path, template)
+    assert taught(tmp_path, {"messages": [CHAT[1], {"role": "assistant"} | answer]}) == [
+        "u:Hi</s>" + expected
+    ]
+
+
+@pytest.mark.parametrize(
+    ("answer", "cause"),
+    [
+        (CALL, "leaves out an answer's tool calls"),
+        ({"content": " "}, "an answer is empty"),
+        ({"content": 42}, 'a bad "content"'),
+        ({"content": [{"type": "image"}]}, "only text"),
+        ({"content": "Yes", "role": "gpt"}, 'a bad "role"'),
+    ],
+)
+def test_what_would_be_lost_is_refused(tiny, answer, cause):
+    with pytest.raises(NoriaError, match=cause):
+        taught(tiny, {"messages": [CHAT[1], {"role": "assistant"} | answer]})
+
+
+def test_common_layouts(tiny):
+    chat = taught(tiny, {"messages": CHAT[:3]})
+    assert taught(tiny, {"system": "Be brief.", "prompt": "Hi", "completion": CHAT[2]["content"]}) == chat
+    assert taught(tiny, {"prompt": "Hi", "messages": CHAT[:3], "id": 7}) == chat
+
+
+def test_a_run_outlasts_the_date_in_its_template(own_tiny, tmp_path):
+    save_byte_tokenizer(own_tiny, "{{ strftime_now('%d') }}" + CHAT_TEMPLATE)
+    command = [
+        "train",
+        own_tiny,
+        write_rows(tmp_path / "data.jsonl", [{"messages": CHAT}]),
+        "--out",
+        tmp_path / "out",
+    ]
+    assert run_noria(*command, TZ="WEST+12").returncode == 0
+    assert "Resuming after step 3" in run_noria(*command, TZ="EAST-14").stderr
+
+
+def test_a_huge_row_that_is_skipped_stays_within_the_budget(tiny, tmp_path):
+    data = write_rows(
+        tmp_path / "data.jsonl", [{"text": "ok"}, {"prompt": "字" * 600_000, "completion": "a"}]
+    )
+    done = json_from(
+        "train", tiny, data, "--out", tmp_path / "out", "--long-rows", "skip", "--memory", "200M"
+    )
+    assert done["peak_memory_bytes"] <= 200 << 20

@@ -6,12 +6,14 @@ from typer import Option
 
 from noria import _core
 from noria._core import NoriaError, format_size
+from noria.adapter import check_base
 from noria.cli import options
 from noria.cli.levels import compare_levels, describe_levels
 from noria.cli.report import fields_of, table
 from noria.cli.train_plan import describe_training, plan_training
 from noria.compression.estimates import config_at, folder_to_plan, plan_at
 from noria.drafts import advice, suggested_model
+from noria.files import has_weights
 from noria.locate import locate
 from noria.sizes import MiB
 from noria.speed import Limits, Speed, describe_card, describe_rate, expected_speed, measure_limits
@@ -46,6 +48,8 @@ def plan(
         if compression is None
         else folder_to_plan(model, compression, settings)
     )
+    if (start := settings.adapter_folder) and has_weights(folder):
+        check_base(start, folder, family, model)
     if train:
         with config_at(folder, compression, family) as planned:
             found = plan_training(planned, folder, settings, step, batch_size)

@@ -1,12 +1,11 @@
 """Finds what a model's name stands for, and whether a copy of it is current."""
 
 import os
-from pathlib import Path
 
 from noria._core import NoriaError
 from noria.compression.copies import Copy, Record
 from noria.compression.source import Source
-from noria.files import HUB_ID
+from noria.files import HUB_ID, user_path
 from noria.locate import locate
 from noria.settings import EngineSettings
 
@@ -15,7 +14,7 @@ Model = str | os.PathLike[str]
 
 def find_source(model: Model, settings: EngineSettings, token: str | None) -> Source:
     """Uses no network."""
-    path = Path(os.path.expanduser(model))  # noqa: PTH111 (Path raises for an unknown user)
+    path = user_path(model)
     repo, _, variant = str(model).partition(":")
     on_hub = isinstance(model, str) and not path.exists() and HUB_ID.fullmatch(repo)
     if on_hub and not variant:

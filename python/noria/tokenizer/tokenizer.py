@@ -46,7 +46,8 @@ def same_vocabulary(probes: Sequence[str], others: Sequence[str]) -> bool:
 
 
 class Tokenizer:
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, adapter: Path | None = None) -> None:
+        """An adapter's chat template takes the place of the model's."""
         path = vocabulary_file(folder)
         if path is None:
             raise NoriaError(f"{folder} {NO_VOCABULARY}")
@@ -57,6 +58,8 @@ class Tokenizer:
             self._read_gguf(GgufFile(folder))
         else:
             self._read_folder(folder, path)
+        if adapter:
+            self.template = ChatTemplate.find(adapter, self._vocabulary.roles) or self.template
         self._channel_marks = self.unwritten_tokens(CHANNEL_MARKS)
         self.has_channels = len(self._channel_marks) == len(CHANNEL_MARKS)
 

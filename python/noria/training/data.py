@@ -5,13 +5,13 @@ import os
 from array import array
 from collections.abc import Iterable
 from pathlib import Path
-from typing import IO, Any
+from typing import IO
 
 from noria import _core
 from noria._core import NoriaError
 from noria.status import say_once
 from noria.training.examples import Encoder, Example
-from noria.training.rows import read_rows
+from noria.training.rows import Row, read_rows
 
 LINES_SHOWN = 8
 
@@ -23,16 +23,13 @@ class Data:
         self._store = store
         self._offsets = array("q", [0])
         self._long_lines = array("q")
-        self._longest_seen = 0
         self.longest = 0
         """Of any example that is kept."""
         self.tokens = 0
         digest = hashlib.sha256()
 
-        def encode(line: int, record: dict[str, Any]) -> list[Example]:
-            examples = encoder.encode(record)
-            if not any(example.has_labels() for example in examples):
-                raise NoriaError("it has no token to learn")
+        def encode(line: int, row: Row) -> list[Example]:
+            examples = encoder.encode(row)
             if (largest := max(max(example.tokens) for example in examples)) >= vocabulary:
                 raise NoriaError(f"token id {largest} is outside the vocabulary of {vocabulary}")
             return self._fit(line, examples, limit, long_rows)
@@ -64,11 +61,11 @@ class Data:
         return examples
 
     def _fit(self, line: int, examples: list[Example], limit: int, long_rows: str) -> list[Example]:
-        longest = max(len(example.tokens) for example in examples)
-        if longest <= limit:
+        if all(len(example.tokens) <= limit for example in examples):
+            if not any(example.has_labels() for example in examples):
+                raise NoriaError("it has no token to learn")
             return examples
         self._long_lines.append(line)
-        self._longest_seen = max(self._longest_seen, longest)
         cut = [Example(example.tokens[:limit], example.labels[:limit]) for example in examples]
         return [example for example in cut if long_rows == "cut" and example.has_labels()]
 
@@ -77,8 +74,8 @@ class Data:
             return
         lines = ", ".join(map(str, self._long_lines[:LINES_SHOWN])) + (", ..." if count > LINES_SHOWN else "")
         found = (
-            f"{path} has {count} row{'s' * (count > 1)} of more than {limit} tokens, "
-            f"up to {self._longest_seen} (line{'s' * (count > 1)} {lines})"
+            f"{path} has {count} row{'s' * (count > 1)} of more than {limit} tokens "
+            f"(line{'s' * (count > 1)} {lines})"
         )
         if long_rows == "refuse":
             raise NoriaError(

@@ -6,18 +6,20 @@ import sys
 import tempfile
 from collections import deque
 from dataclasses import asdict
+from datetime import datetime
 from pathlib import Path
 from typing import IO, TYPE_CHECKING, Any
 
 from noria import _core
 from noria._core import NoriaError, format_size
 from noria.adapter import adapter_digest, find_adapter
+from noria.files import user_path
 from noria.model_files import content_digest
-from noria.settings import EngineSettings, real_number
+from noria.settings import EngineSettings
 from noria.sizes import MiB
 from noria.training.loop import Loop, TrainResult
 from noria.training.rows import read_rows
-from noria.training.settings import RunSettings, StepSettings, pick, refuse_unknown
+from noria.training.settings import RunSettings, StepSettings, amount, pick, refuse_unknown
 from noria.training.trainer import Base
 
 if TYPE_CHECKING:
@@ -52,8 +54,8 @@ def train(
     refuse_unknown(options, EngineSettings, StepSettings, RunSettings)
     engine, step, run = pick(EngineSettings, options), pick(StepSettings, options), pick(RunSettings, options)
     step.check_against(engine)
-    checkpoint_seconds = 60 * real_number("checkpoint_minutes", checkpoint_minutes)
-    path, folder = Path(data), RunFolder(Path(out))
+    checkpoint_seconds = 60 * amount("checkpoint_minutes", checkpoint_minutes)
+    path, folder = user_path(data), RunFolder(user_path(out))
     if path.exists() and not path.is_file():
         raise NoriaError(f"{path} is not a regular file; give JSON Lines that can be read twice")
     deque(read_rows(path, lambda line, record: None), maxlen=0)  # Before a download or a compression.
@@ -66,26 +68,29 @@ def train(
     try:
         with folder.held(), tempfile.TemporaryFile(dir=folder.path) as store:
             base = Base.find(model, engine, hf_token, ask=_ask, for_text=True)
-            rows = _tokenise(path, base, step, run, store)
+            today = folder.first_day(restart)
+            rows = _tokenise(path, base, step, run, store, today)
             schedule = Schedule(len(rows), run, step)
             step_tokens = min(run.batch_size, len(rows)) * min(
                 rows.longest, 3 * rows.tokens // (2 * len(rows)) + 1
             )
             host_bytes = _core.resident_memory() - resident_before + PLOT_BYTES + BYTES_PER_ROW * len(rows)
             trainer = base.open(step, rows.longest, max(step_tokens, rows.longest), host_bytes)
-            folder.adopt(_identity(base, rows, step, run), restart)
+            folder.adopt(_identity(base, rows, step, run), today, restart)
             if not quiet:
                 print(
                     _describe(trainer.plan, rows, schedule.validation_rows, schedule.steps), file=sys.stderr
                 )
-            return Loop(trainer, base.mark(), rows, schedule, folder, quiet).run(checkpoint_seconds)
+            return Loop(trainer, base.side_files(), rows, schedule, folder, quiet).run(checkpoint_seconds)
     except OSError as error:
         raise NoriaError(
             f"cannot train into {folder.path}: {error}; once that is fixed, run this again to resume"
         ) from None
 
 
-def _tokenise(path: Path, base: Base, step: StepSettings, run: RunSettings, store: IO[bytes]) -> "Data":
+def _tokenise(
+    path: Path, base: Base, step: StepSettings, run: RunSettings, store: IO[bytes], today: datetime
+) -> "Data":
     from noria.tokenizer import Tokenizer
     from noria.training.data import Data
     from noria.training.examples import Encoder
@@ -94,8 +99,11 @@ def _tokenise(path: Path, base: Base, step: StepSettings, run: RunSettings, stor
     options = base.settings.options(base.folder)
     options.memory, options.device = 1 << 50, "cpu"
     plan = _core.make_train_plan(base.folder, options, step.options(step.max_length, 1, ""))
-    encoder = Encoder(Tokenizer(base.folder), plan.end_tokens, run.raw)
-    return Data(path, encoder, plan.vocabulary, min(step.max_length, plan.context), run.long_rows, store)
+    limit = min(step.max_length, plan.context)
+    encoder = Encoder(
+        Tokenizer(base.folder, base.settings.adapter_folder), plan.end_tokens, run.raw, limit, today
+    )
+    return Data(path, encoder, plan.vocabulary, limit, run.long_rows, store)
 
 
 def _identity(base: Base, rows: "Data", step: StepSettings, run: RunSettings) -> dict[str, Any]:

@@ -6,8 +6,9 @@ import os
 import re
 import shutil
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import asdict, dataclass
+from datetime import datetime
 from pathlib import Path
 from typing import Any
 
@@ -26,7 +27,7 @@ PLOT = "loss.png"
 LOCK = ".training.lock"
 SCRATCH = ".checkpoint.partial"
 CHECKPOINT = re.compile(r"checkpoint-(\d+)")
-RESULTS = (adapter.CONFIG, *adapter.WEIGHT_FILES, adapter.MARK, LOG, PLOT)
+RESULTS = (adapter.CONFIG, *adapter.WEIGHT_FILES, adapter.MARK, *adapter.TEMPLATE_FILES, LOG, PLOT)
 
 
 @dataclass
@@ -82,11 +83,23 @@ class RunFolder:
                 f"another run is training into {self.path}; wait, or give another folder"
             ) from None
 
-    def adopt(self, identity: dict[str, Any], restart: bool) -> None:
-        """Leaves only work that holds for this identity."""
-        stored = {} if restart else read_json(self.path / RECORD)
+    def first_day(self, restart: bool) -> datetime:
+        """Some chat templates tell the model the date, and a run may last for days."""
+        with suppress(ValueError):
+            return datetime.fromisoformat(str(self._record(restart).get("today")))
+        return datetime.now()
+
+    def _record(self, restart: bool) -> dict[str, Any]:
+        try:
+            stored = {} if restart else read_json(self.path / RECORD)
+        except NoriaError as error:
+            raise NoriaError(f"{error}; give another folder, or add --restart to discard this run") from None
         _check_version(self.path / RECORD, stored)
-        saved = stored.get("identity")
+        return stored
+
+    def adopt(self, identity: dict[str, Any], today: datetime, restart: bool) -> None:
+        """Leaves only work that holds for this identity."""
+        saved = self._record(restart).get("identity")
         saved = saved if isinstance(saved, dict) else {}
         changed = [name for name in saved | identity if saved.get(name) != identity.get(name)]
         if not changed:
@@ -94,13 +107,16 @@ class RunFolder:
         if not restart and (self.steps() or (self.path / adapter.CONFIG).exists()):
             raise NoriaError(
                 f"{' and '.join(changed)} changed since the run in {self.path} was begun; "
-                "undo that to resume it, give another folder, or add --restart to discard it"
+                "undo that to resume it, add --restart to discard it, "
+                "or give another folder, with --adapter to go on from this one's weights"
             )
         for path in self._own_paths():
             self._discard(path) if path.is_dir() else path.unlink()
         write_whole(
             self.path / RECORD,
-            json.dumps({"format_version": VERSION, "identity": identity}, indent=1).encode(),
+            json.dumps(
+                {"format_version": VERSION, "identity": identity, "today": today.isoformat()}, indent=1
+            ).encode(),
         )
 
     def checkpoint(self, step: int) -> Path:

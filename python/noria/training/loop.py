@@ -13,9 +13,9 @@ from typing import TYPE_CHECKING
 
 from noria import _core
 from noria._core import DivergedError, NoriaError
-from noria.adapter import write_mark
 from noria.training.plot import draw_losses
 from noria.training.progress import Progress
+from noria.training.trainer import write_all
 
 if TYPE_CHECKING:
     from noria.training.data import Data
@@ -79,14 +79,14 @@ class Loop:
     def __init__(
         self,
         trainer: _core.Trainer,
-        mark: list[float],
+        side_files: dict[str, bytes],
         data: Data,
         schedule: Schedule,
         folder: RunFolder,
         quiet: bool,
     ) -> None:
         self._trainer = trainer
-        self._mark = mark
+        self._side_files = side_files
         self._data = data
         self._schedule = schedule
         self._folder = folder
@@ -116,7 +116,11 @@ class Loop:
             finally:
                 self._progress.erase()
         state, folder = self._state, self._folder
-        best = None if state.best_step is None else folder.checkpoint(state.best_step)
+        best = (
+            folder.checkpoint(state.best_step)
+            if state.best_step and state.best_step in folder.steps()
+            else None
+        )
         return TrainResult(
             folder.path,
             state.step,
@@ -141,7 +145,7 @@ class Loop:
             self._evaluate(schedule.rows_at(0)[:1])
         self._save()
         self._prune()
-        write_mark(self._folder.path, self._mark)
+        write_all(self._folder.path, self._side_files)
         self._trainer.save_adapter(self._folder.path)
         self._draw()
 
@@ -192,7 +196,7 @@ class Loop:
 
     def _save(self) -> None:
         def write(folder: Path) -> None:
-            write_mark(folder, self._mark)
+            write_all(folder, self._side_files)
             self._trainer.save_state(folder)
 
         state = self._state

@@ -16,7 +16,7 @@ NOT_FOR_TRAINING = ("draft", "draft_rows")
 Settings = TypeVar("Settings")
 
 
-def _amount(name: str, value: Any, below: float = float("inf")) -> float:
+def amount(name: str, value: Any, below: float = float("inf")) -> float:
     if not 0 <= (number := real_number(name, value)) < below:
         bound = "" if below == float("inf") else f" and less than {below:g}"
         raise NoriaError(f"{name} must be 0 or more{bound}, not {value!r}")
@@ -38,7 +38,7 @@ class StepSettings:
 
     def __post_init__(self) -> None:
         self.options(0, 0, "")
-        _amount("learning_rate", self.learning_rate)
+        amount("learning_rate", self.learning_rate)
         whole_number("max_length", self.max_length, least=2)
 
     def shape(self) -> dict[str, Any]:
@@ -54,15 +54,17 @@ class StepSettings:
         return {
             "rank": rank,
             "alpha": 2.0 * rank if self.alpha is None else real_number("alpha", self.alpha),
-            "targets": sorted({ascii(name).strip("'") for name in names or ()} - {"all-linear"}),
+            "targets": []
+            if "all-linear" in (names or ())
+            else sorted({ascii(name).strip("'") for name in names or ()}),
         }
 
     def options(self, longest: int, step_tokens: int, base_name: str) -> _core.TrainOptions:
         return _core.TrainOptions(
             **self.shape(),
             seed=whole_number("seed", self.seed, bits=64),
-            weight_decay=_amount("weight_decay", self.weight_decay),
-            clip=_amount("clip", self.clip),
+            weight_decay=amount("weight_decay", self.weight_decay),
+            clip=amount("clip", self.clip),
             max_length=longest,
             step_tokens=step_tokens,
             base_name=base_name.encode(errors="replace").decode(),
@@ -90,8 +92,8 @@ class RunSettings:
         for name in ("epochs", "steps", "batch_size", "validate_every"):
             if getattr(self, name) is not None or name in ("epochs", "batch_size"):
                 whole_number(name, getattr(self, name), least=1)
-        _amount("warmup", self.warmup, below=1)
-        _amount("validation", self.validation or 0, below=1)
+        amount("warmup", self.warmup, below=1)
+        amount("validation", self.validation or 0, below=1)
         for name, known in (("schedule", SCHEDULES), ("long_rows", LONG_ROWS), ("raw", (False, True))):
             if getattr(self, name) not in known:
                 raise NoriaError(

@@ -10,8 +10,9 @@ from typing import Any
 
 from noria import _core
 from noria._core import NoriaError
-from noria.adapter import check_base, find_adapter, mark_of, write_mark
+from noria.adapter import MARK, TEMPLATE_FILES, check_base, mark_file
 from noria.compression import prepare
+from noria.files import read_bytes, user_path, write_whole
 from noria.prompter import as_list, token_ids_of
 from noria.settings import EngineSettings, real_number, whole_number
 from noria.status import warn_of_slowness
@@ -36,19 +37,29 @@ class Base:
     ) -> "Base":
         settings = settings.with_adapter_here(token)
         folder = prepare(model, settings, token, **asking)
-        local = Path(os.path.expanduser(model))  # noqa: PTH111 (Path raises for an unknown user)
+        local = user_path(model)
         return cls(str(local.absolute() if local.exists() else model), folder, settings)
 
     def open(self, step: StepSettings, longest: int, step_tokens: int, host_bytes: int = 0) -> _core.Trainer:
         options = self.settings.options(self.folder, host_bytes)
         trainer = _core.Trainer(self.folder, options, step.options(longest, step_tokens, self.name))
-        if self.settings.adapter is not None:
-            check_base(find_adapter(self.settings.adapter), self.folder, self.settings.family, self.name)
+        if start := self.settings.adapter_folder:
+            check_base(start, self.folder, self.settings.family, self.name)
         warn_of_slowness(self.folder, trainer.plan.notice)
         return trainer
 
-    def mark(self) -> list[float]:
-        return mark_of(self.folder, self.settings.family)
+    def side_files(self) -> dict[str, bytes]:
+        """What an adapter has beside its weights and its config."""
+        start = self.settings.adapter_folder
+        templates = {
+            name: read_bytes(start / name) for name in TEMPLATE_FILES if start and (start / name).exists()
+        }
+        return templates | {MARK: mark_file(self.folder, self.settings.family)}
+
+
+def write_all(folder: Path, files: dict[str, bytes]) -> None:
+    for name, content in files.items():
+        write_whole(folder / name, content)
 
 
 def _rows_of(values: Any) -> list[list[Any]]:
@@ -100,7 +111,7 @@ class Trainer:
         step_tokens = whole_number("step_tokens", step_tokens, least=1)
         base = Base.find(model, engine, hf_token)
         self._core = base.open(self._settings, self._settings.max_length, step_tokens)
-        self._mark = base.mark()
+        self._side_files = base.side_files()
         self._listener = on_progress or (lambda share: None)
         self._lock = threading.Lock()
         self._process = os.getpid()
@@ -142,16 +153,16 @@ class Trainer:
 
     def save(self, folder: str | os.PathLike[str], *, optimizer: bool = False) -> None:
         """Writes a PEFT adapter, in place of any that is there. `optimizer` adds what `load` needs."""
-        path = Path(folder)
+        path = user_path(folder)
         path.mkdir(parents=True, exist_ok=True)
         with self._turn():
-            write_mark(path, self._mark)
+            write_all(path, self._side_files)
             (self._core.save_state if optimizer else self._core.save_adapter)(path)
 
     def load(self, folder: str | os.PathLike[str]) -> None:
         """Goes back to what a trainer with the same options saved with its optimizer."""
         with self._turn():
-            self._core.load_state(Path(folder))
+            self._core.load_state(user_path(folder))
 
     @property
     def steps(self) -> int:
