@@ -1,4 +1,4 @@
-"""Renders a model's chat template in Jinja's sandbox, with the names that transformers gives it."""
+"""Renders a model's chat template in a sandbox, with the names that transformers gives it."""
 
 import json
 import re
@@ -10,17 +10,19 @@ from typing import Any, NoReturn
 import jinja2.ext
 import jinja2.nodes
 import jinja2.parser
-import jinja2.sandbox
 
 from noria._core import NoriaError
 from noria.answer_text import THOUGHT_END, THOUGHT_START
 from noria.files import read_json, read_text
+from noria.sandbox import Sandbox
 
 # DeepSeek V3.1 and Kimi K2.5 call the switch `thinking`. As a message's field, that is no switch.
 THINKING_SWITCH = re.compile(
     r"\benable_thinking\b|(?<![.\w])thinking(?= is (?:not )?(?:un)?defined| ?\| ?default)"
 )
 ANALYSIS_CHANNEL = "<|channel|>analysis"
+LONGEST_DATE_PATTERN = 1000
+LONGEST_REASON = 400
 
 
 class _GenerationTag(jinja2.ext.Extension):
@@ -43,6 +45,12 @@ def _to_json(value: Any, ensure_ascii: bool = False, indent: int | None = None, 
     return json.dumps(value, ensure_ascii=ensure_ascii, indent=indent, **allowed)
 
 
+def _format_date(date: datetime, pattern: str) -> str:
+    if len(pattern) > LONGEST_DATE_PATTERN:
+        raise jinja2.TemplateError(f"its date format is over the limit of {LONGEST_DATE_PATTERN} characters")
+    return date.strftime(pattern)
+
+
 def _drop_thoughts(messages: list[dict[str, Any]]) -> None:
     """Other templates drop the thinking from earlier answers. gpt-oss's does not know these marks."""
     for message in messages:
@@ -57,10 +65,12 @@ def _drop_thoughts(messages: list[dict[str, Any]]) -> None:
 
 class ChatTemplate:
     def __init__(self, source: str, origin: Path, special_tokens: Mapping[str, str]) -> None:
-        environment = jinja2.sandbox.ImmutableSandboxedEnvironment(
-            trim_blocks=True, lstrip_blocks=True, extensions=[_GenerationTag, jinja2.ext.loopcontrols]
+        environment = Sandbox(
+            {"tojson": _to_json},
+            trim_blocks=True,
+            lstrip_blocks=True,
+            extensions=[_GenerationTag, jinja2.ext.loopcontrols],
         )
-        environment.filters["tojson"] = _to_json
         environment.globals["raise_exception"] = _raise_exception
         environment.globals.update(special_tokens)
         self._environment = environment
@@ -122,14 +132,16 @@ class ChatTemplate:
         if ANALYSIS_CHANNEL in self._source:
             _drop_thoughts(plain)
         try:
-            self._template = self._template or self._environment.from_string(self._source)
-            return self._template.render(
+            self._template = self._template or self._environment.load(self._source)
+            return self._environment.run(
+                self._template,
                 messages=plain,
                 add_generation_prompt=opens_turn,
                 tools=tools,
                 documents=None,
-                strftime_now=lambda pattern: (today or datetime.now()).strftime(pattern),
+                strftime_now=lambda pattern: _format_date(today or datetime.now(), pattern),
                 **switch,
             )
         except Exception as error:  # A template is a program, and can raise anything.
-            raise NoriaError(f"the chat template in {self._origin.name} failed: {error}") from None
+            reason = str(error)[:LONGEST_REASON]
+            raise NoriaError(f"the chat template in {self._origin.name} failed: {reason}") from None

@@ -1,0 +1,3 @@
+from noria.sandbox.environment import Sandbox
+
+__all__ = ["Sandbox"]
