@@ -43,6 +43,10 @@ class Record:
     original_deleted: bool = False
 
 
+def _is_file_name(name: str) -> bool:
+    return name not in (".", "..") and re.fullmatch(rb"[^/\0]{1,247}", os.fsencode(name)) is not None
+
+
 def checksum(path: Path) -> str:
     """Leaves the file out of the page cache, so that the next one reads the disk."""
     with path.open("rb") as file:
@@ -70,11 +74,11 @@ class Copy:
     def read(self) -> Record | None:
         if not (fields := read_json(self.folder / RECORD)):
             return None
-        with suppress(TypeError):
+        with suppress(TypeError, UnicodeError):
             record = Record(**{key: fields[key] for key in fields.keys() & Record.__annotations__})
             blank = Record("", "")
             is_typed = all(type(value) is type(getattr(blank, key)) for key, value in vars(record).items())
-            if is_typed and all(name == Path(name).name != ".." for name in [*record.owned, *record.sizes]):
+            if is_typed and all(map(_is_file_name, [*record.owned, *record.sizes])):
                 return record
         raise NoriaError(f"{self.folder / RECORD} is damaged; remove its folder and compress again")
 
