@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import stat
 import sys
 from contextlib import suppress
 from pathlib import Path
@@ -34,10 +35,12 @@ def vocabulary_file(folder: Path) -> Path | None:
     return next((folder / name for name in VOCABULARY_FILES if (folder / name).exists()), None)
 
 
-def read_bytes(path: Path) -> bytes:
+def read_bytes(path: Path, largest: int = LARGEST_TEXT_FILE) -> bytes:
     try:
-        if path.stat().st_size > LARGEST_TEXT_FILE:
-            raise NoriaError(f"{path} is larger than the limit of {format_size(LARGEST_TEXT_FILE)}")
+        if not stat.S_ISREG((status := path.stat()).st_mode):  # A pipe would hang, and a device never end.
+            raise NoriaError(f"{path} is not a regular file")
+        if status.st_size > largest:
+            raise NoriaError(f"{path} is larger than the limit of {format_size(largest)}")
         return path.read_bytes()
     except OSError as error:
         raise NoriaError(f"cannot read {path}: {error}") from None

@@ -115,7 +115,7 @@ def baichuan(config: TokenizerConfig, vocabulary: Vocabulary) -> ChatFormat | No
     marks: dict[str, Any] = {
         role: config.generation.get(f"{role}_token_id") for role in ("user", "assistant")
     }
-    if not all(isinstance(token, int) and 0 <= token < 1 << 31 for token in marks.values()):
+    if not all(type(token) is int and 0 <= token < 1 << 31 for token in marks.values()):
         path = config.folder / "generation_config.json"
         raise NoriaError(f"{path}: user_token_id and assistant_token_id must be token ids")
 

@@ -2,19 +2,24 @@
 
 import re
 from codecs import BOM_UTF8
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import asdict
 from pathlib import Path
+from typing import Any
 
 import tokenizers
 from tokenizers import decoders, normalizers, pre_tokenizers
 
 from noria._core import NoriaError
 from noria.answer_text import REPLACEMENT
+from noria.files import read_bytes
+from noria.sizes import MiB
 from noria.tokenizer.byte_letters import text_of
 from noria.tokenizer.config import TokenizerConfig
 from noria.tokenizer.families import AS_WRITTEN_TYPES, GEMMA_TYPES
 from noria.tokenizer.patterns import QWEN, QWEN_3_5
+
+LARGEST_FILE = 256 * MiB
 
 # These model types have their class whatever the checkpoint declares.
 FORCED_CLASSES = {
@@ -46,10 +51,10 @@ DEFAULT_ROLES = {
 
 class JsonVocabulary:
     def __init__(self, path: Path, config: TokenizerConfig) -> None:
-        try:
-            self._tokenizer = tokenizers.Tokenizer.from_buffer(path.read_bytes().removeprefix(BOM_UTF8))
-        except Exception as error:  # The library raises nothing narrower.
-            raise NoriaError(f"cannot read {path}: {error}") from None
+        self._path = path
+        self._tokenizer = self._ask(
+            tokenizers.Tokenizer.from_buffer, read_bytes(path, LARGEST_FILE).removeprefix(BOM_UTF8)
+        )
         self._tokenizer.no_truncation()
         self._tokenizer.no_padding()
 
@@ -59,6 +64,20 @@ class JsonVocabulary:
         if name:
             self._split_as_named_class(name, config)
         self._add_tokens(config, defaults)
+
+    def _ask(self, function: Callable[..., Any], *arguments: Any, **options: Any) -> Any:
+        """The library finds some damage only in use. It raises a bare Exception for that, or panics."""
+        try:
+            return function(*arguments, **options)
+        except BaseException as error:
+            if type(error).__name__ not in ("Exception", "ValueError", "PanicException"):
+                raise
+            raise NoriaError(f"cannot read {self._path}: {str(error)[:300]}") from None
+
+    def _checked(self, ids: list[int]) -> list[int]:
+        if (largest := max(ids, default=0)) >= 1 << 31:
+            raise NoriaError(f"{self._path} is damaged: it has the token id {largest}")
+        return ids
 
     def _named_class(self, config: TokenizerConfig) -> str:
         """Empty where the file is used as it is written."""
@@ -110,13 +129,13 @@ class JsonVocabulary:
         self._tokenizer.add_tokens([tokenizers.AddedToken(**asdict(token)) for token in tokens])
 
     def token_id(self, name: str) -> int | None:
-        token: int | None = self._tokenizer.token_to_id(name)
-        return token
+        token = self._tokenizer.token_to_id(name)
+        return None if token is None else self._checked([token])[0]
 
     def encode(self, text: str, add_start: bool) -> list[int]:
         has_start = "bos_token" in self.roles and text.startswith(self.roles["bos_token"])
-        ids: list[int] = self._tokenizer.encode(text, add_special_tokens=add_start and not has_start).ids
-        return ids
+        encoding = self._ask(self._tokenizer.encode, text, add_special_tokens=add_start and not has_start)
+        return self._checked(encoding.ids)
 
     def encode_message(self, text: str) -> list[int]:
         return self.encode(text, add_start=False)
@@ -132,5 +151,5 @@ class JsonVocabulary:
         return text_of(name.encode()) if REPLACEMENT not in name else twice[len(once) :].encode()
 
     def decode(self, token_ids: Sequence[int]) -> str:
-        text: str = self._tokenizer.decode(token_ids, skip_special_tokens=True)
+        text: str = self._ask(self._tokenizer.decode, token_ids, skip_special_tokens=True)
         return text
