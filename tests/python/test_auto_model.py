@@ -5,6 +5,8 @@ import pickle
 import re
 import shutil
 import threading
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -12,6 +14,8 @@ import torch
 import transformers
 
 from adapters import random_adapter, with_peft
+from families import CASES
+from ggufs.vocabularies import byte_pairs, write_with
 from noria import LLM, AutoModel, NoriaError
 from noria.status import say_once
 from support import ROOT, edit_json, reference_model, run_python, save_model, some_tokens
@@ -315,6 +319,28 @@ def test_rows_stay_in_step_when_their_kv_does_not_fit(tmp_path):
     assert tight.llm.stats.prefill.tokens > roomy.llm.stats.prefill.tokens
 
 
+@pytest.mark.parametrize("family", ["gemma3_text", "qwen3_next"])
+def test_models_that_forget_pause_and_take_a_past(tmp_path, family):
+    replace(CASES[family], length=8)(tmp_path)
+    model = AutoModel.from_pretrained(tmp_path, pass_rows=16)
+    ids = torch.tensor([some_tokens(count, 100)[:40] for count in (40, 41)])
+    output = model.generate(ids, max_new_tokens=30, eos_token_id=None, **WATCHED)
+    last = model(output.sequences[:, -1:], past_key_values=output.past_key_values).logits
+    assert torch.equal(
+        torch.cat([torch.stack(output.logits, 1), last], 1), model(output.sequences).logits[:, 39:]
+    )
+
+
+def test_threads_with_and_without_processors_share_a_model(tiny):
+    model = AutoModel.from_pretrained(tiny, pass_rows=4)
+
+    def answer(index):
+        return model.generate(IDS.roll(index, 0), **USUAL, logits_processor=[tilt] * (index % 2)).tolist()
+
+    with ThreadPoolExecutor(4) as threads:
+        assert list(threads.map(answer, range(8))) == [answer(index) for index in range(8)]
+
+
 def test_a_processor_may_force_a_token_or_call_the_model(model):
     def force(ids, scores):
         scores[:, 77] = torch.inf + model(ids).logits[:, -1, 0]
@@ -485,6 +511,18 @@ def test_a_sentencepiece_tokenizer_that_is_code_has_a_stand_in(large_vocabulary,
     for text, ids, mask in zip(TEXTS, batch.input_ids, batch.attention_mask, strict=True):
         assert ids == [2] * mask.count(0) + [1, *pieces.encode(text)]
         assert model.tokenizer.decode(ids, skip_special_tokens=True) == pieces.decode(ids)
+
+
+def test_a_gguf_file_has_a_config_and_a_tokenizer(tmp_path):
+    model = AutoModel.from_pretrained(write_with(tmp_path / "model.gguf", byte_pairs()))
+    assert model.config.num_hidden_layers == model.llm.plan.layers
+    assert model.generation_config.eos_token_id == model.llm.end_tokens
+    tokens = model.tokenizer(["Hello"], add_special_tokens=False)
+    assert tokens.input_ids == [model.llm.tokenizer.encode("Hello", add_start=False)]
+    assert (
+        model.generate(tokens, max_new_tokens=1)[0][-1:]
+        == model.llm.generate(tokens.input_ids[0], max_tokens=1).token_ids
+    )
 
 
 def test_a_config_that_is_code_is_read_as_data(own_tiny):
