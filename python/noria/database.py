@@ -51,6 +51,23 @@ def open_database(path: Path, layout: Layout, shown: Path) -> Iterator[sqlite3.C
         code = getattr(error, "sqlite_errorcode", 0) & 0xFF
         if code == sqlite3.SQLITE_BUSY:
             raise NoriaError(f"another {layout.job} is using {shown}; wait, or {layout.elsewhere}") from None
-        damaged = code in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB)
-        remedy = "move it away to start afresh" if damaged else "once that is fixed, run this again to resume"
-        raise NoriaError(f"cannot use {path}: {error}; {remedy}") from None
+        reason, remedy = str(error), "once that is fixed, run this again to resume"
+        if code == sqlite3.SQLITE_CORRUPT and not _is_damaged(path):
+            reason = "disk I/O error"
+        elif code in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB):
+            remedy = "move it away to start afresh"
+        raise NoriaError(f"cannot use {path}: {reason}; {remedy}") from None
+
+
+def _is_damaged(path: Path) -> bool:
+    """SQLite reports a failed read as damage too, and sound work must not be thrown away for that."""
+    try:
+        with path.open("rb") as file:
+            file.read(1)
+        with closing(sqlite3.connect(path, timeout=0)) as database:
+            database.execute("PRAGMA locking_mode = EXCLUSIVE")
+            return bool(database.execute("PRAGMA quick_check(1)").fetchone()[0] != "ok")
+    except OSError:
+        return False
+    except sqlite3.DatabaseError:
+        return True

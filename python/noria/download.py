@@ -18,6 +18,7 @@ from huggingface_hub import constants, get_session, hf_raise_for_status
 from huggingface_hub.utils import build_hf_headers
 
 from noria._core import NoriaError
+from noria.files import naming
 
 MOST_FRUITLESS_ATTEMPTS = 4
 
@@ -60,7 +61,7 @@ def download(files: Sequence[RemoteFile], token: str | None) -> None:
             storage = file.blob.parent.parent
             lock = storage.parent / ".locks" / storage.name / f"{file.blob.name}.lock"
             lock.parent.mkdir(parents=True, exist_ok=True)
-            with filelock.FileLock(lock):
+            with filelock.FileLock(lock), naming(file.partial):
                 if not file.blob.exists():
                     _complete(file, token, lambda count: bar.advance(task, count))
 

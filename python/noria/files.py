@@ -1,11 +1,13 @@
 """Reads a checkpoint's small files, and finds the place for Noria's own."""
 
+import errno
 import json
 import os
 import re
 import stat
 import sys
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -29,10 +31,32 @@ def user_path(path: str | os.PathLike[str]) -> Path:
     return Path(os.path.expanduser(path))  # noqa: PTH111 (Path raises for an unknown user)
 
 
+class UnreadableError(NoriaError):
+    """The system failed to read a file, which says nothing of what it holds."""
+
+
 def vocabulary_file(folder: Path) -> Path | None:
     if folder.is_file():
         return folder if GgufFile(folder).has_vocabulary() else None
     return next((folder / name for name in VOCABULARY_FILES if (folder / name).exists()), None)
+
+
+@contextmanager
+def naming(path: Path | str) -> Iterator[None]:
+    """The system's error for a read, a write or a sync does not say of which file. This adds that."""
+    try:
+        yield
+    except OSError as error:
+        error.filename = error.filename or str(path)
+        raise
+
+
+def describe_error(error: BaseException) -> str:
+    if isinstance(error, MemoryError):
+        return "the machine ran out of memory"
+    if isinstance(error, OSError) and error.strerror:
+        return f"{error.filename}: {error.strerror}" if error.filename else error.strerror
+    return str(error)
 
 
 def read_bytes(path: Path, largest: int = LARGEST_TEXT_FILE) -> bytes:
@@ -43,7 +67,7 @@ def read_bytes(path: Path, largest: int = LARGEST_TEXT_FILE) -> bytes:
             raise NoriaError(f"{path} is larger than the limit of {format_size(largest)}")
         return path.read_bytes()
     except OSError as error:
-        raise NoriaError(f"cannot read {path}: {error}") from None
+        raise UnreadableError(f"cannot read {path}: {error.strerror}") from None
 
 
 def read_text(path: Path) -> str:
@@ -96,17 +120,31 @@ def cache_folder() -> Path:
 def sync_folder(folder: Path) -> None:
     """Waits until the names in it are on the disk."""
     descriptor = os.open(folder, os.O_RDONLY)
-    with suppress(OSError):  # Some file systems cannot flush a folder.
-        os.fsync(descriptor)
-    os.close(descriptor)
+    try:
+        with naming(folder):
+            os.fsync(descriptor)
+    except OSError as error:
+        if error.errno not in (
+            errno.EINVAL,
+            errno.ENOTSUP,
+            errno.EBADF,
+        ):  # Some file systems have no such call.
+            raise
+    finally:
+        os.close(descriptor)
 
 
 def write_whole(path: Path, content: bytes) -> None:
     """After a kill or a power cut, the file is either as it was or as it should be."""
     partial = path.with_name(f"{path.name}.partial")
-    with partial.open("wb") as file:
-        file.write(content)
-        file.flush()
-        os.fsync(file.fileno())
-    partial.replace(path)
+    try:
+        with naming(path), partial.open("wb") as file:
+            file.write(content)
+            file.flush()
+            os.fsync(file.fileno())
+        partial.replace(path)
+    except OSError:
+        with suppress(OSError):
+            partial.unlink()
+        raise
     sync_folder(path.parent)

@@ -14,7 +14,7 @@ from noria import _core, adapter
 from noria._core import NoriaError, format_size
 from noria.adapter import AdapterAsModelError, base_name
 from noria.download import RemoteFile, download
-from noria.files import NO_VOCABULARY, VOCABULARY_FILES, vocabulary_file
+from noria.files import NO_VOCABULARY, VOCABULARY_FILES, describe_error, vocabulary_file
 from noria.settings import EngineSettings
 from noria.sizes import GiB, MiB
 from noria.speed import describe_speed, expected_speed, measure_limits
@@ -145,8 +145,9 @@ class HubModel:
             if self._look_up(name):
                 self._link(name)
             else:
-                absence.parent.mkdir(parents=True, exist_ok=True)
-                absence.touch()
+                with suppress(OSError):  # The cache may be read-only, and this only saves a look-up.
+                    absence.parent.mkdir(parents=True, exist_ok=True)
+                    absence.touch()
         return (self._folder / name).exists()
 
     def _link(self, name: str) -> None:
@@ -213,7 +214,7 @@ class HubModel:
         except errors.HFValidationError:
             raise NoriaError(f"{repo} is neither a folder nor a valid hub id") from None
         except OSError as error:
-            raise NoriaError(f"cannot fetch {repo}: {error}") from None
+            raise NoriaError(f"cannot fetch {repo}: {describe_error(error)}") from None
 
 
 class HubAdapter(HubModel):

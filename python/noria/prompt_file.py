@@ -31,6 +31,7 @@ MARKS = {
     codecs.BOM_UTF16_BE: "utf-16",
 }
 SURROGATE = re.compile("[\ud800-\udfff]")
+ROLE = re.compile("[a-z][a-z0-9_-]*")
 JSON_ROW = re.compile(r"""[\[{].*["'](prompt|messages|custom_id)["']\s*:""", re.IGNORECASE)
 
 
@@ -168,6 +169,11 @@ def row_of(number: int, fields: dict[str, Any]) -> Row | BadRow:
         return BadRow(number, '"prompt" must be text, and not empty')
     if keys == ["messages"] and not is_messages(prompt):
         return BadRow(number, '"messages" must be a list of objects, each with a "role" and a "content"')
+    # Many chat templates would show the model any role as it was typed.
+    if keys == ["messages"] and (
+        odd := [each["role"] for each in prompt if not ROLE.fullmatch(each["role"])]
+    ):
+        return BadRow(number, f'{odd[0]!r:.40} is not a role; write one in lower case, such as "user"')
     return Row(number, prompt, {name: value for name, value in fields.items() if name != keys[0]})
 
 

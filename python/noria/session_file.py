@@ -1,16 +1,16 @@
 """A saved chat: its text as JSON, then a line that marks the end of that, then any KV."""
 
 import fcntl
+import hashlib
 import json
 import os
-import tempfile
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 from typing import IO, Any
 
 from noria._core import NoriaError, format_size
-from noria.files import sync_folder
+from noria.files import naming, sync_folder
 from noria.sizes import MiB
 
 FORMAT = "noria chat"
@@ -41,7 +41,8 @@ class SessionFile:
         except OSError as error:
             raise NoriaError(f"cannot open {path}: {error.strerror}") from None
         try:
-            self._read()
+            with naming(path):
+                self._read()
         except BaseException:
             self._file.close()
             raise
@@ -77,7 +78,8 @@ class SessionFile:
         try:
             append_kv(self._target)
         except NoriaError as error:
-            self._file.truncate(len(text) + len(END_OF_TEXT) + 2)
+            with suppress(OSError):  # What is left of the KV would fail its checksum.
+                self._file.truncate(len(text) + len(END_OF_TEXT) + 2)
             return str(error)
         return None
 
@@ -145,7 +147,11 @@ class SessionFile:
         return messages
 
     def _replace(self, content: bytes) -> None:
-        descriptor, name = tempfile.mkstemp(dir=self._target.parent, prefix=".noria-chat-")
+        # Always the same name, so that what a kill left of a private chat goes at the next save.
+        label = hashlib.sha256(os.fsencode(self._target.name)).hexdigest()[:16]
+        partial = self._target.with_name(f".noria-chat-{label}")
+        partial.unlink(missing_ok=True)
+        descriptor = os.open(partial, os.O_RDWR | os.O_CREAT | os.O_EXCL, 0o600)
         file = os.fdopen(descriptor, "r+b")
         try:
             fcntl.flock(file, fcntl.LOCK_EX)
@@ -153,9 +159,9 @@ class SessionFile:
             file.write(content)
             file.flush()
             os.fsync(descriptor)
-            Path(name).replace(self._target)
+            partial.replace(self._target)
         except BaseException:
-            Path(name).unlink(missing_ok=True)
+            partial.unlink(missing_ok=True)
             with suppress(OSError):  # Closing tries the failed write again.
                 file.close()
             raise

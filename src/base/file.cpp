@@ -82,7 +82,10 @@ int File::read_from(int descriptor, size_t offset, size_t needed, size_t wanted,
     const ssize_t got =
         pread(descriptor, destination + done, wanted - done, static_cast<off_t>(offset + done));
     if (got < 0 && errno != EINTR) return errno;
-    if (got == 0) fail("cannot read ", name(), ": it ends before byte ", offset + needed);
+    if (got == 0) {
+      check_unchanged();
+      fail("cannot read ", name(), ": it ends before byte ", offset + needed);
+    }
     if (got > 0) done += static_cast<size_t>(got);
   }
   return 0;

@@ -36,6 +36,9 @@ WorkQueue::WorkQueue(unsigned threads, Heartbeat& heartbeat) : threads_(threads)
   } catch (const std::system_error& error) {
     stop();
     fail("cannot start ", threads, " threads: ", error.what());
+  } catch (...) {
+    stop();
+    throw;
   }
 }
 

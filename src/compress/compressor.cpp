@@ -121,8 +121,12 @@ void Compressor::write(size_t file, const std::filesystem::path& folder,
 
   std::vector<std::future<void>> workers;  // Each waits for its thread as it is destroyed.
   try {
-    for (size_t i = 0; i < std::min(parts_->converters, pieces.size()); ++i)
-      workers.push_back(std::async(std::launch::async, work));
+    const size_t count = std::min(parts_->converters, pieces.size());
+    try {
+      while (workers.size() < count) workers.push_back(std::async(std::launch::async, work));
+    } catch (const std::system_error& error) {
+      fail("cannot start ", count, " threads: ", error.what());
+    }
     for (std::future<void>& worker : workers) {
       while (worker.wait_for(Heartbeat::period) != std::future_status::ready) {
         if (listener) listener(static_cast<double>(crew.weights_done) / static_cast<double>(summary.weights));

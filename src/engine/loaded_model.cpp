@@ -3,11 +3,6 @@
 #include "base/os.h"
 
 namespace noria {
-namespace {
-
-constexpr double valve_period_seconds = 0.25;
-
-}  // namespace
 
 LoadedModel::LoadedModel(const Blueprint& blueprint, Heartbeat& heartbeat)
     : blueprint(blueprint),
@@ -35,7 +30,7 @@ void LoadedModel::fit(Footprint footprint) {
     footprint = as_it_is;
   }
   if (now() >= valve_due_) {
-    valve_due_ = now() + valve_period_seconds;
+    valve_due_ = now() + PressureValve::period_seconds;
     const size_t allowed = host_room(placement_for(footprint));
     valve_.update(os::available_memory(), store.filled_room(), allowed);
     is_short_ = valve_.cap() < allowed;

@@ -13,6 +13,9 @@ class PressureValve {
   // It acts when less than this would be left, and then aims to leave twice as much.
   static constexpr size_t least_free = 64 * MiB;
 
+  // Between updates.
+  static constexpr double period_seconds = 0.25;
+
   // `held` is what tiles take now, and `allowed` what they may take before the next update.
   void update(size_t available, size_t held, size_t allowed) {
     const size_t affordable = minus_or_zero(held + available, 2 * least_free);

@@ -17,18 +17,21 @@ void Homes::resize(size_t room) {
     touched_room_ -= home.place->room;
   }
   memory_.resize(room);
-  const size_t kept = homes_.size();
+  // The lowest addresses are filled first, since the highest are the first to be given back.
+  std::map<size_t, std::list<Home*>::iterator> first_older;
   while (homes_.size() < tiling_.tiles().size() &&
          Tiling::is_resident(tiling_.by_home(homes_.size()), room)) {
     const Tiling::Entry& place = tiling_.by_home(homes_.size());
+    // Making the home is the last step that can fail, so none is ever without its turn.
+    std::list<Home*>& turns = turns_[place.room];
+    const auto before = first_older.try_emplace(place.room, turns.begin()).first->second;
+    std::list<Home*> own(1);
     Home& home = homes_.emplace_back();
     home.place = &place;
     home.room = memory_.data() + place.home;
-  }
-  // The lowest addresses are filled first, since the highest are the first to be given back.
-  for (size_t i = homes_.size(); i-- > kept;) {
-    std::list<Home*>& turns = turns_[homes_[i].place->room];
-    homes_[i].turn = turns.insert(turns.begin(), &homes_[i]);
+    home.turn = own.begin();
+    own.front() = &home;
+    turns.splice(before, own);
   }
 }
 

@@ -63,7 +63,13 @@ void PageStream::start_reads() {
       arrived_.notify_one();
       return error ? 0 : bytes;
     };
-    reader_.submit(read, Reader::Need::now);
+    try {
+      reader_.submit(read, Reader::Need::now);
+    } catch (const std::bad_alloc&) {  // The end of a lease starts reads too, and cannot throw.
+      slot.error = std::current_exception();
+      slot.arrived = true;
+      arrived_.notify_one();
+    }
     source.left = source.left.subspan(1);
     if (source.left.empty()) sources_.pop_front();
   }

@@ -13,6 +13,9 @@ Reader::Reader() {
   } catch (const std::system_error& error) {
     stop();
     fail("cannot start the reading threads: ", error.what());
+  } catch (...) {
+    stop();
+    throw;
   }
 }
 
@@ -21,8 +24,9 @@ Reader::~Reader() { stop(); }
 void Reader::submit(Read read, Need need) {
   {
     const std::lock_guard lock(mutex_);
-    const size_t place = need == Need::now ? needed_now_++ : queue_.size();
+    const size_t place = need == Need::now ? needed_now_ : queue_.size();
     queue_.insert(queue_.begin() + static_cast<ptrdiff_t>(place), std::move(read));
+    needed_now_ += need == Need::now ? 1 : 0;
   }
   submitted_.notify_one();
 }

@@ -146,8 +146,13 @@ void TileQueue::request(const Tiling::Entry& tile, Arrival& arrival) {
     if (awaited_ == &arrival) arrived_.notify_one();
     return view ? tile.part.bytes() : 0;
   };
-  // Experts are known only when they are needed, and the rest is read well ahead.
-  reader_.submit(read, tiling_.is_routed() ? Reader::Need::now : Reader::Need::later);
+  try {
+    // Experts are known only when they are needed, and the rest is read well ahead.
+    reader_.submit(read, tiling_.is_routed() ? Reader::Need::now : Reader::Need::later);
+  } catch (const std::bad_alloc&) {  // The end of a lease starts reads too, and cannot throw.
+    arrival.error = std::current_exception();
+    arrived_.notify_one();
+  }
 }
 
 bool TileQueue::take_from_ring(Use& use) {

@@ -62,7 +62,8 @@ Sweeper::Sweeper(const TrainLayout& layout, const Vectors& vectors, WeightStore&
   });
 }
 
-StepResult Sweeper::run(std::span<const MicroBatch> batches, Optimiser* optimiser) {
+StepResult Sweeper::run(std::span<const MicroBatch> batches, Optimiser* optimiser,
+                        const std::function<Both<Placement>()>& placement) {
   const size_t layers = model_.layers.size();
   goes_back_ = optimiser != nullptr;
   result_ = {};
@@ -78,6 +79,10 @@ StepResult Sweeper::run(std::span<const MicroBatch> batches, Optimiser* optimise
   double squares = 0;
   for (size_t visit = 0; visit < visits; ++visit) {
     const size_t stage = stage_of(visit);
+    if (const Both<Placement> wanted = placement(); wanted != parts_.store.placement()) {
+      tiles_.cancel();
+      parts_.store.place(wanted);
+    }
     tiles_.enter(Stage::of(model_, stage),
                  visit + 1 < visits ? std::optional(Stage::of(model_, stage_of(visit + 1))) : std::nullopt);
     for (const MicroBatch& batch : batches) {

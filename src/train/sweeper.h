@@ -23,8 +23,10 @@ class Sweeper {
   // It stops all work that is under way. After an error it is the only thing to do.
   ~Sweeper() { tiles_.cancel(); }
 
-  // Gives the optimiser, if there is one, the gradients of the mean loss.
-  StepResult run(std::span<const MicroBatch> batches, Optimiser* optimiser);
+  // Gives the optimiser, if there is one, the gradients of the mean loss. A step may take many minutes, so
+  // each layer asks where the tiles should be.
+  StepResult run(std::span<const MicroBatch> batches, Optimiser* optimiser,
+                 const std::function<Both<Placement>()>& placement);
 
   double progress() const { return done_ / work_; }
 

@@ -27,20 +27,20 @@ class Trainer::Parts {
     if (batches.empty()) fail("there is no token to learn: each row needs a label after its first token");
     const double start = now();
     const size_t read_before = store.read_totals().bytes;
-    valve.update(os::available_memory(), store.filled_room(), host_room(layout.place()));
-    store.place(layout.place(valve.cap()));
+    store.place(placement());
     if (!sweeper) sweeper.emplace(layout, vectors, store, *backend, stash);
     StepResult result;
     try {
       if (listener) heartbeat.listen([&] { listener(sweeper ? sweeper->progress() : 0); });
-      result = sweeper->run(batches, learner);
+      result = sweeper->run(batches, learner, [this] { return placement(); });
     } catch (...) {
       heartbeat.listen({});
       sweeper.reset();
+      check_unchanged();  // That would be the real cause.
       throw;
     }
     heartbeat.listen({});
-    for (const auto& file : layout.described.catalogue.stock.files()) file->check_unchanged();
+    check_unchanged();
     result.bytes_read = store.read_totals().bytes - read_before;
     result.seconds = now() - start;
     return result;
@@ -63,6 +63,18 @@ class Trainer::Parts {
   pid_t process = getpid();
 
  private:
+  Both<Placement> placement() {
+    if (now() >= valve_due_) {
+      valve_due_ = now() + PressureValve::period_seconds;
+      valve.update(os::available_memory(), store.filled_room(), host_room(layout.place()));
+    }
+    return layout.place(valve.cap());
+  }
+
+  void check_unchanged() const {
+    for (const auto& file : layout.described.catalogue.stock.files()) file->check_unchanged();
+  }
+
   void check(const Example& example) const {
     const size_t vocabulary = layout.plan.vocabulary;
     if (example.labels.size() != example.tokens.size())
@@ -79,6 +91,8 @@ class Trainer::Parts {
       }
     }
   }
+
+  double valve_due_ = 0;
 };
 
 Trainer::Trainer(const std::filesystem::path& folder, const Options& options, const TrainOptions& training)

@@ -99,7 +99,7 @@ TEST_F(Store, ServesAnyOrderInAnyPlacement) {
 TEST_F(Store, ReportsAFailedReadAndRecovers) {
   place({0, ring});
   std::filesystem::resize_file(folder.path() / "values", 500'000);
-  EXPECT_TRUE(mentions(error_of([&] { pass(forwards); }), "values: it ends before"));
+  EXPECT_TRUE(mentions(error_of([&] { pass(forwards); }), "values changed while it was in use"));
   store.cancel();
   EXPECT_EQ(pass({0}), weights[0].bytes());
 }

@@ -47,6 +47,14 @@ def test_plain_rows_get_the_librarys_answers(tiny, tmp_path):
     )
 
 
+def test_options_as_a_data_frame_writes_them(tiny, tmp_path):
+    rows = [{"prompt": "Hi", "max_tokens": count} for count in (2.0, math.nan, 2.5)]
+    batch(tiny, write_rows(tmp_path / "in.jsonl", rows), "out.jsonl", "--max-tokens", 3, status=3)
+    whole, missing, fraction = rows_in(tmp_path / "out.jsonl")
+    assert (whole["completion_tokens"], missing["completion_tokens"]) == (2, 3)
+    assert "whole number" in str(fraction["error"])
+
+
 def test_openais_format_gives_the_servers_bodies(tiny, tmp_path):
     options = {"model": "any", "max_tokens": 6, "temperature": 1, "seed": 3, "n": 2}
     bodies = {

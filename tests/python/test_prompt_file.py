@@ -43,6 +43,8 @@ def test_json_rows_keep_their_other_members(tmp_path):
         (b'{"prompt": " "}', "not empty"),
         (b'{"prompt": "\\ud800"}', "half of a character"),
         (b'{"messages": [{"role": "user"}]}', '"role" and a "content"'),
+        (b'{"messages": [{"role": "User", "content": "a"}]}', "'User' is not a role"),
+        (b'{"messages": [{"role": " user ", "content": "a"}]}', "is not a role"),
         pytest.param(b"[" * 100_000, "nested too deeply", id="deep"),
     ],
 )

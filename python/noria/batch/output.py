@@ -9,7 +9,7 @@ from typing import BinaryIO
 
 from noria._core import NoriaError
 from noria.batch.state import State
-from noria.files import sync_folder
+from noria.files import naming, sync_folder
 from noria.prompt_file import LONGEST_LINE
 
 
@@ -26,7 +26,7 @@ class Output:
         self._size = 0
         self._is_checked = False
         if path.exists():
-            with path.open("rb") as file:
+            with naming(path), path.open("rb") as file:
                 self._check(file)
 
     def _expected(self, first: int) -> Iterator[bytes]:

@@ -11,6 +11,7 @@ from noria._core import NoriaError
 from noria.batch.table_file import MOST_COLUMNS, TableFile
 from noria.batch.template import Template, folded
 from noria.compression.source import stamp
+from noria.files import naming
 from noria.prompt_file import BadRow, read_records, row_of
 
 TABLE_SUFFIXES = (".csv", ".tsv")
@@ -84,7 +85,7 @@ class Source:
         self.columns = list(columns)
         if not self.rows:
             raise NoriaError(f"{path} has no prompts")
-        with path.open("rb") as file:
+        with naming(path), path.open("rb") as file:
             self.digest = hashlib.file_digest(file, "sha256").hexdigest()
         self.check_unchanged()
 
@@ -118,4 +119,12 @@ class Source:
             raise NoriaError(row.cause)
         if others := [name for name in OPENAI_ONLY if record.get(name) is not None]:
             raise NoriaError(f'"{others[0]}" needs OpenAI\'s batch format')
-        return row.prompt, {name: record[name] for name in ROW_OPTIONS if name in record}
+        return row.prompt, {name: _option(record[name]) for name in ROW_OPTIONS if name in record}
+
+
+def _option(value: Any) -> Any:
+    """In a column with gaps, a data frame has NaN for each gap and 64.0 for 64."""
+    if not isinstance(value, float):
+        return value
+    # Past this, a float may not be the number that was meant.
+    return None if math.isnan(value) else int(value) if value.is_integer() and abs(value) < 1 << 53 else value

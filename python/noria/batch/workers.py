@@ -7,10 +7,12 @@ from pathlib import Path
 from typing import NamedTuple, Protocol
 
 from noria import _core
+from noria._core import NoriaError
 from noria.adapter import adapter_digest
 from noria.batch.answering import Answerer, Recipe
 from noria.batch.results import Result
 from noria.batch.source import Item
+from noria.files import naming
 from noria.llm import LLM
 from noria.model_files import WHOLE_BYTES, content_digest, stamps
 from noria.multiplex import MOST_OPEN_STREAMS
@@ -30,12 +32,20 @@ class ModelMark(NamedTuple):
 
     @classmethod
     def of(cls, folder: Path, settings: EngineSettings) -> "ModelMark":
-        return cls(
-            content_digest(folder),
-            f"{socket.gethostname()}:{folder.resolve()}",
-            repr(stamps(folder, WHOLE_BYTES)),
-            adapter_digest(settings.adapter),
-        )
+        with naming(folder):
+            return cls(
+                content_digest(folder),
+                f"{socket.gethostname()}:{folder.resolve()}",
+                repr(stamps(folder, WHOLE_BYTES)),
+                adapter_digest(settings.adapter),
+            )
+
+    def open(self, folder: Path, settings: EngineSettings, open_model: Callable[[Path], LLM]) -> LLM:
+        """Results are filed under this mark, which may be days old when the first rows come."""
+        llm = open_model(folder)
+        if self.of(folder, settings) != self:
+            raise NoriaError(f"the model in {folder} has changed since this command began; run it again")
+        return llm
 
 
 class Workers(Protocol):
@@ -74,7 +84,7 @@ class OwnEngine:
     def answer(
         self, recipe: Recipe, items: Iterable[Item], count: int
     ) -> Generator[list[Result], None, None]:
-        self._llm = self._llm or self._open_model(self._folder)
+        self._llm = self._llm or self.mark.open(self._folder, self._settings, self._open_model)
         return Answerer(self._llm, recipe).answer(items)
 
     def tokens_so_far(self) -> int:

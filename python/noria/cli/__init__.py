@@ -1,6 +1,5 @@
 """The `noria` command."""
 
-import io
 import os
 import sys
 from typing import Annotated
@@ -10,6 +9,8 @@ import typer
 from noria._core import NoriaError
 from noria.adapter import AdapterAsModelError
 from noria.cli import batch, bench, cache, chat, compare, compress, plan, run, serve, train
+from noria.cli.standard_output import checked_output
+from noria.files import describe_error
 
 app = typer.Typer(
     no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None
@@ -46,14 +47,18 @@ def _options(
 def main() -> None:
     # Texts are tokenised one at a time, and that library's threads would only take memory.
     os.environ.setdefault("TOKENIZERS_PARALLELISM", "false")
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(encoding="utf-8")  # An answer can hold any character, whatever the locale.
     try:
-        app(prog_name="noria")
+        with checked_output():
+            app(prog_name="noria")
     except AdapterAsModelError as error:
         print(f"noria: {error.with_command(sys.argv[1:])}", file=sys.stderr)
         sys.exit(1)
     except (NoriaError, OSError, UnicodeError, MemoryError) as error:
-        message = "the machine ran out of memory" if isinstance(error, MemoryError) else error
-        print(f"noria: {message}", file=sys.stderr)
+        print(f"noria: {describe_error(error)}", file=sys.stderr)
+        sys.exit(1)
+    except TypeError as error:
+        # nanobind says only this when it has no memory to copy a result.
+        if not str(error).startswith("Unable to convert function return value"):
+            raise
+        print(f"noria: {describe_error(MemoryError())}", file=sys.stderr)
         sys.exit(1)

@@ -11,18 +11,20 @@ from noria.cli import options
 from noria.cli.report import columns
 from noria.compression.copies import Copy, Record
 from noria.compression.levels import check_level
-from noria.files import cache_folder
+from noria.files import UnreadableError, cache_folder
 
 app = Typer(no_args_is_help=True, rich_markup_mode=None, help="Show or free the copies that Noria stored.")
 
 
-def _stored() -> list[tuple[Copy, Record]]:
+def _stored(must_see_all: bool = False) -> list[tuple[Copy, Record]]:
     found = []
     for copy in Copy.all_cached():
         try:
             if record := copy.read():
                 found.append((copy, record))
         except NoriaError as error:
+            if must_see_all and isinstance(error, UnreadableError):
+                raise
             print(f"noria: {error}", file=sys.stderr)
     return found
 
@@ -71,7 +73,7 @@ def remove(
     names = {model, str(Path(os.path.expanduser(model)).resolve())} if model else set()  # noqa: PTH111
     chosen = [
         copy
-        for copy, record in _stored()
+        for copy, record in _stored(must_see_all=True)
         if level in (None, record.level)
         and (every or names & {record.model, copy.folder.name, str(copy.folder.resolve())})
     ]

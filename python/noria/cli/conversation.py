@@ -40,6 +40,7 @@ class Conversation:
         self._file: SessionFile | None = None
         self._is_saved = True
         self._has_failed = False
+        self._is_broken_off = False
         # Refuses bad options, and a model without a chat template, before anything is typed.
         llm.stream([{"role": "user", "content": "."}], **options).close()
 
@@ -92,6 +93,8 @@ class Conversation:
             except NoriaError as error:
                 self._has_failed = True
                 say(f"noria: {error}")
+                if self._is_broken_off:
+                    return False
             except Exception:
                 if terminal.is_interactive:
                     self._offer_to_save(terminal)
@@ -134,8 +137,14 @@ class Conversation:
         except KeyboardInterrupt:
             if not sys.stdin.isatty():
                 raise
+        except Exception:
+            if sys.stdin.isatty():
+                raise
+            # No one is there to take back half an answer, and later turns would build on it.
+            self._is_broken_off = True
+            raise
         finally:
-            if pieces or stream.completion:
+            if (pieces or stream.completion) and not self._is_broken_off:
                 self._turns += [question, {"role": "assistant", "content": "".join(pieces)}]
                 self._before_drop = []
                 self._changed()

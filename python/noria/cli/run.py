@@ -83,6 +83,8 @@ def _read_prompt() -> str:
         text = io.TextIOWrapper(io.BytesIO(data), encoding="utf-8-sig").read()
     except UnicodeError as error:
         raise NoriaError(f"the prompt on standard input is not valid UTF-8 text: {error}") from None
+    if "\0" in text:
+        raise NoriaError("the prompt on standard input has zero bytes, so it is not UTF-8 text")
     text = text.removesuffix("\n")  # The one that `echo` or an editor adds is not part of what was asked.
     if not text:
         raise NoriaError("the prompt on standard input is empty")

@@ -13,6 +13,7 @@ import jinja2
 from noria._core import NoriaError, format_size
 from noria.compare.differences import mark_differences
 from noria.compare.summary import HEADINGS, Summary, describe_divergence, table_rows
+from noria.files import naming, sync_folder
 from noria.printable import printable
 from noria.sizes import MiB
 
@@ -38,7 +39,7 @@ def _is_own_page(path: Path) -> bool:
         return False
     digest = hashlib.sha256()
     left = path.stat().st_size - len(_seal(digest.hexdigest()))
-    with path.open("rb") as file:
+    with naming(path), path.open("rb") as file:
         while left > 0 and (part := file.read(min(left, 1 << 20))):
             digest.update(part)
             left -= len(part)
@@ -49,7 +50,7 @@ def write_page(summary: Summary, out: Path, scratch: Path) -> None:
     """The page appears whole or not at all. `scratch` is a folder on the same disk."""
     draft = scratch / "page.partial"
     digest = hashlib.sha256()
-    with draft.open("wb") as file:
+    with naming(draft), draft.open("wb") as file:
         for part in _render(summary):
             digest.update(data := part.encode())
             file.write(data)
@@ -58,6 +59,7 @@ def write_page(summary: Summary, out: Path, scratch: Path) -> None:
         os.fsync(file.fileno())
     check_free(out)  # Hours may have passed since the first look.
     draft.replace(out)
+    sync_folder(out.parent)
 
 
 def _turns(prompt: Any) -> list[tuple[str, str]]:

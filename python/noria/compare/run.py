@@ -38,8 +38,10 @@ def run_comparison(
                 work.forget("finished")
         for level in task.levels:
             if remaining(task, work, level):
-                # Nothing keeps the model, so it is closed before the next one opens.
-                Measurer(task, work, level, open_level(level), notify).run()
+                llm = open_level(level)
+                level.check_unchanged()
+                Measurer(task, work, level, llm, notify).run()
+                del llm  # It is closed before the next one opens.
         summary = summarise(task, work)
         work.drop_logits()
         write_page(summary, out, work.folder)

@@ -25,6 +25,8 @@ MOST_SAMPLE_BYTES = 4 * MiB
 BAD_ROWS_SHOWN = 3
 
 COMMIT = re.compile(r"[0-9a-f]{40}")
+# These say nothing about the level.
+MACHINE_FAULT = re.compile("cannot (read|write|allocate|start|fetch) ")
 
 
 def digest(value: Any) -> str:
@@ -44,6 +46,11 @@ class Level:
     disk_bytes: int
     """Still to be downloaded or written."""
     compress_seconds: float
+
+    def check_unchanged(self) -> None:
+        """Hours may pass before a level's turn."""
+        if _key(self.model, self.folder, self.settings.compression) != self.key:
+            raise NoriaError(f"{self.model} has changed since this command began; run it again")
 
 
 @dataclass(frozen=True)
@@ -109,7 +116,7 @@ def choose_levels(
                 raise NoriaError("the model is no larger as it is")
             levels.append(level)
         except NoriaError as error:
-            if names is not None or name == "full":
+            if names is not None or name == "full" or MACHINE_FAULT.match(str(error)):
                 raise
             notify(f"Leaving out {name}: {error}")
     if len(levels) < 2:
@@ -129,24 +136,28 @@ def _local(model: str) -> bool:
     return os.path.exists(os.path.expanduser(model))  # noqa: PTH110, PTH111 (Path raises for odd names)
 
 
+def _key(model: str, folder: Path, level: str | None) -> str:
+    # A hub model's files come and go in the cache, under the name of its commit.
+    source = (
+        [str(folder.resolve()), stamps(folder)] if _local(model) else [model, COMMIT.findall(str(folder))]
+    )
+    return digest([source, level])
+
+
 def _level(model: str, name: str, settings: EngineSettings) -> Level:
     if name not in STANDARD_LEVELS:
         if "/" not in name and not _local(name):
             raise NoriaError(f"the level {name!r} is not {', '.join(STANDARD_LEVELS)}, a path or a hub id")
         model = name
     folder = locate(model, settings, weights=False)
-    # A hub model's files come and go in the cache, under the name of its commit.
-    source = (
-        [str(folder.resolve()), stamps(folder)] if _local(model) else [model, COMMIT.findall(str(folder))]
-    )
     if name in STANDARD_LEVELS[1:]:
         settings = replace(settings, compression=name)
         cost = compression.estimate(model, name, settings)
         return Level(
-            name, model, settings, folder, cost.plan, digest([source, name]), cost.disk_bytes, cost.seconds
+            name, model, settings, folder, cost.plan, _key(model, folder, name), cost.disk_bytes, cost.seconds
         )
     plan = settings.plan(folder)
     missing = (
         0 if _local(model) else plan.weight_bytes - sum(path.stat().st_size for path in weight_paths(folder))
     )
-    return Level(name, model, settings, folder, plan, digest([source, None]), max(0, missing), 0)
+    return Level(name, model, settings, folder, plan, _key(model, folder, None), max(0, missing), 0)

@@ -14,7 +14,7 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
 from noria._core import NoriaError
-from noria.files import cache_folder, read_json, sync_folder
+from noria.files import cache_folder, naming, read_json, sync_folder
 
 RECORD = "noria-copy.json"
 LOCK = ".noria-lock"
@@ -49,7 +49,7 @@ def _is_file_name(name: str) -> bool:
 
 def checksum(path: Path) -> str:
     """Leaves the file out of the page cache, so that the next one reads the disk."""
-    with path.open("rb") as file:
+    with naming(path), path.open("rb") as file:
         digest = hashlib.file_digest(file, "sha256").hexdigest()
         if hasattr(os, "posix_fadvise"):
             os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
@@ -132,7 +132,7 @@ class Copy:
         except OSError as error:
             partial.unlink(missing_ok=True)
             raise NoriaError(
-                f"cannot write {self.folder / name}: {error}; run this again to resume"
+                f"cannot write {self.folder / name}: {error.strerror}; run this again to resume"
             ) from None
 
     def note_finished(self, record: Record, name: str) -> None:
@@ -159,12 +159,14 @@ class Copy:
     def clear_scratch(self) -> None:
         if self.scratch.exists():
             shutil.rmtree(self.scratch)
+        if (unsaved := self.folder / (RECORD + PARTIAL)).exists():
+            unsaved.unlink()
 
     def remove(self, record: Record, keep_folder: bool = False) -> None:
         """Call it with the lock. The folder stays if it holds anything of someone else's."""
         self.empty(record)
         self.clear_scratch()
-        for name in (RECORD + PARTIAL, RECORD, LOCK):
+        for name in (RECORD, LOCK):
             (self.folder / name).unlink(missing_ok=True)
         if not keep_folder:
             with suppress(OSError):

@@ -12,6 +12,7 @@ from noria.compression.finding import Model, find_source, is_current
 from noria.compression.levels import LEVELS, check_level, level_of, plan_copy
 from noria.compression.source import Source
 from noria.compression.work import copy_side_files, verify, write_copy
+from noria.files import describe_error
 from noria.locate import locate
 from noria.settings import EngineSettings
 
@@ -137,4 +138,4 @@ def _explaining_errors(model: Model) -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        raise NoriaError(f"cannot compress {model}: {error}") from None
+        raise NoriaError(f"cannot compress {model}: {describe_error(error)}") from None

@@ -1,9 +1,8 @@
 """Tells the user, on standard error, how far compression has come."""
 
-import sys
 import time
 
-from noria.status import DRAW, ERASE, LOG_PERIOD_SECONDS, describe_time
+from noria.status import StatusLine, describe_time
 
 
 class Progress:
@@ -13,24 +12,17 @@ class Progress:
         self._done = done
         self._total = total
         self._first: tuple[float, float] | None = None
-        self._logged = time.monotonic()
-        self._on_terminal = sys.stderr is not None and sys.stderr.isatty()
+        self._line = StatusLine()
 
     def show(self, weights_of_file: float) -> None:
         done, now = self._done + weights_of_file, time.monotonic()
         if self._first is None:
             self._first = done, now
-        if done == self._first[0]:
+        if done == self._first[0] or not self._line.is_due():
             return
         left = (self._total - done) * (now - self._first[1]) / (done - self._first[0])
-        line = f"[compressing: {done / self._total:.0%}, {describe_time(left)} left]"
-        if self._on_terminal:
-            print(DRAW.format(line), end="", file=sys.stderr, flush=True)
-        elif now - self._logged > LOG_PERIOD_SECONDS:
-            self._logged = now
-            print(line, file=sys.stderr, flush=True)
+        self._line.show(f"compressing: {done / self._total:.0%}, {describe_time(left)} left")
 
     def end_file(self, weights: int) -> None:
         self._done += weights
-        if self._on_terminal:
-            print(ERASE, end="", file=sys.stderr, flush=True)
+        self._line.erase()

@@ -20,7 +20,7 @@ from noria.api.errors import ApiError, parse
 from noria.llm import LLM
 from noria.server.metrics import Metrics
 from noria.server.places import LARGEST_BODY, Places
-from noria.server.pump import Pump, Ticket
+from noria.server.pump import Pump, Ticket, failure_of
 from noria.server.responses import error_for, error_response, frame, is_ollama, json_response
 from noria.settings import GenerationOptions
 
@@ -58,8 +58,8 @@ class Exchanges:
                     await answering
         except ClientDisconnect:
             pass
-        except NoriaError as error:
-            refusal = openai_replies.as_api_error(error)
+        except (NoriaError, MemoryError) as error:
+            refusal = failure_of(error)
             self.metrics.errors.labels(refusal.status).inc()
             await error_response(path, refusal)(scope, receive, send)
 

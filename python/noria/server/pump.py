@@ -3,6 +3,7 @@
 import threading
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 
 from noria import _core
@@ -11,6 +12,7 @@ from noria.api.call import Call, Delta
 from noria.api.errors import ApiError
 from noria.api.openai_replies import as_api_error
 from noria.completion import Stream
+from noria.files import describe_error
 from noria.llm import LLM
 
 # Requests that are sent together arrive a little apart, so an idle engine waits a share of a pass.
@@ -28,6 +30,14 @@ class Ticket:
     deliver: Callable[[list[Delta] | ApiError, bool], None]
     """Takes news, and whether that is the last. It is called on the pump's thread."""
     is_abandoned: bool = False
+
+
+def failure_of(error: NoriaError | MemoryError, status: int = 400) -> ApiError:
+    return (
+        ApiError(describe_error(error), 500)
+        if isinstance(error, MemoryError)
+        else as_api_error(error, status)
+    )
 
 
 class _NobodyLeft(Exception):
@@ -65,13 +75,15 @@ class Pump:
             LEAST_GATHERING_SECONDS + GATHERING_SHARE * pass_seconds, MOST_GATHERING_SECONDS
         )
         while True:
-            self.stats = llm.stats
+            with suppress(MemoryError):
+                self.stats = llm.stats
             for ticket in self._take_arrivals(gathering_seconds):
                 try:
                     ticket.call.start(llm)
                     self._running.append(ticket)
-                except NoriaError as error:
-                    ticket.deliver(as_api_error(error), True)
+                except (NoriaError, MemoryError) as error:
+                    ticket.call.close()
+                    ticket.deliver(failure_of(error), True)
             if self._is_stopping:
                 return
             self._advance()
@@ -100,7 +112,7 @@ class Pump:
             self._running = []
         except (NoriaError, MemoryError) as error:
             for ticket in self._running:
-                ticket.deliver(ApiError(str(error) or "the machine ran out of memory", 500), True)
+                ticket.deliver(ApiError(describe_error(error), 500), True)
             self._running = []
         self._running = [ticket for ticket in self._running if self._report(ticket)]
 
@@ -118,7 +130,8 @@ class Pump:
                 deltas = call.news()
                 if deltas or is_over:
                     ticket.deliver(deltas, is_over)
-        except NoriaError as error:
+        except (NoriaError, MemoryError) as error:
             call.close()
-            ticket.deliver(as_api_error(error, 500), True)
+            ticket.deliver(failure_of(error, 500), True)
+            return False
         return not is_over

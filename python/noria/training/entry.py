@@ -13,7 +13,7 @@ from typing import IO, TYPE_CHECKING, Any
 from noria import _core
 from noria._core import NoriaError, format_size
 from noria.adapter import adapter_digest, find_adapter
-from noria.files import user_path
+from noria.files import describe_error, user_path
 from noria.model_files import content_digest
 from noria.settings import EngineSettings
 from noria.sizes import MiB
@@ -84,7 +84,8 @@ def train(
             return Loop(trainer, base.side_files(), rows, schedule, folder, quiet).run(checkpoint_seconds)
     except OSError as error:
         raise NoriaError(
-            f"cannot train into {folder.path}: {error}; once that is fixed, run this again to resume"
+            f"cannot train into {folder.path}: {describe_error(error)}; "
+            "once that is fixed, run this again to resume"
         ) from None
 
 

@@ -16,7 +16,7 @@ import filelock
 
 from noria import adapter
 from noria._core import NoriaError
-from noria.files import read_json, sync_folder, write_whole
+from noria.files import UnreadableError, read_json, sync_folder, write_whole
 from noria.status import say_once
 
 VERSION = 1
@@ -92,6 +92,8 @@ class RunFolder:
     def _record(self, restart: bool) -> dict[str, Any]:
         try:
             stored = {} if restart else read_json(self.path / RECORD)
+        except UnreadableError:
+            raise
         except NoriaError as error:
             raise NoriaError(f"{error}; give another folder, or add --restart to discard this run") from None
         _check_version(self.path / RECORD, stored)
@@ -143,8 +145,7 @@ class RunFolder:
             log.write(json.dumps(entry) + "\n")
 
     def save(self, state: State, write: Callable[[Path], None]) -> None:
-        scratch = self.path / SCRATCH
-        shutil.rmtree(scratch, ignore_errors=True)
+        scratch = self._free_scratch()
         with self.log_path.open("ab") as log:
             os.fsync(log.fileno())
             state.log_bytes = log.tell()
@@ -173,8 +174,12 @@ class RunFolder:
 
     def _discard(self, folder: Path) -> None:
         """No half of it is ever left under its name."""
-        shutil.rmtree(self.path / SCRATCH, ignore_errors=True)
-        shutil.rmtree(folder.rename(self.path / SCRATCH))
+        shutil.rmtree(folder.rename(self._free_scratch()))
+
+    def _free_scratch(self) -> Path:
+        if (scratch := self.path / SCRATCH).exists():
+            shutil.rmtree(scratch)
+        return scratch
 
     def _own_paths(self) -> list[Path]:
         results = [path for name in RESULTS if (path := self.path / name).exists()]
@@ -184,6 +189,8 @@ class RunFolder:
         folder = self.checkpoint(step)
         try:
             stored = read_json(folder / STATE)
+        except UnreadableError:  # Passing over it would lose its steps.
+            raise
         except NoriaError:
             stored = {}
         _check_version(folder / STATE, stored)

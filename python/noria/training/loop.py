@@ -109,9 +109,11 @@ class Loop:
             except DivergedError as error:
                 self._draw()
                 raise DivergedError(f"{error} after step {self._state.step}; {self._way_on()}") from None
-            except (_StoppedError, NoriaError) as error:
-                self._save_what_is_done(must=isinstance(error, _StoppedError))
-                if isinstance(error, NoriaError):
+            except (_StoppedError, NoriaError, MemoryError) as error:
+                # Memory may run out between an update and its record.
+                if self._trainer.steps == self._state.step:
+                    self._save_what_is_done(must=isinstance(error, _StoppedError))
+                if not isinstance(error, _StoppedError):
                     raise
             finally:
                 self._progress.erase()
@@ -210,7 +212,7 @@ class Loop:
     def _save_what_is_done(self, must: bool) -> None:
         try:
             self._save()
-        except (NoriaError, OSError):
+        except (NoriaError, OSError, MemoryError):
             if must:
                 raise
             return
