@@ -87,7 +87,7 @@ def gpt2():
 
 @pytest.fixture(scope="session")
 def with_fault(tmp_path_factory):
-    library = tmp_path_factory.mktemp("shim") / "failing_reads.so"
-    source = Path(__file__).with_name("failing_reads.cpp")
+    library = tmp_path_factory.mktemp("shim") / "faults.so"
+    source = Path(__file__).with_name("faults.cpp")
     subprocess.run(["c++", "-std=c++20", "-shared", "-fPIC", source, "-o", library, "-ldl"], check=True)
     return lambda fault: {"LD_PRELOAD": str(library), "NORIA_TEST_FAULT": fault}
