@@ -2,7 +2,7 @@
 
 #include <cmath>
 
-#include "backend/gradients.h"
+#include "backend/recurrence_back.h"
 
 // The arithmetic of gradients.h, for the CPU's vectors and a card's threads alike. A Team shares a row:
 //
@@ -10,6 +10,7 @@
 //   first(), stride()       the columns that the caller takes
 //   load, store             a Value, from a column up to an end
 //   sum, largest            of the Values of all members
+//   meet()                  waits for the other members
 //   splat, numbers(f)       a Value of one float, and of f(0), f(1) and so on
 //   exp, erf
 namespace noria {
@@ -105,6 +106,10 @@ struct GradientFormulas {
     const size_t width = shrink == 1 ? 0 : step.sums.columns;
     for (size_t i = Team::first(); i < width; i += Team::stride())
       Team::store(step.sums.row(row), i, width, Team::load(step.sums.row(row), i, width) * shrink);
+  }
+
+  NORIA_DEVICE static void run(const RecurrenceBack& step, size_t key_head, size_t /*head*/) {
+    RecurrenceGradient<Team>(step, key_head).run();
   }
 
   // For the Value's worth of queries at `column`. The rows have room for whole Values.

@@ -67,8 +67,34 @@ struct LogitShares {
   constexpr Heads extent() const { return logits; }
 };
 
+// For one whole sequence. It leaves `output_gradient` as it is.
+struct RecurrenceBack {
+  // About the square root, which keeps the fewest states.
+  static constexpr size_t block_for(size_t length) {
+    size_t block = 1;
+    while (block * block < length) ++block;
+    return block;
+  }
+
+  // What `room` needs for each key head.
+  static constexpr size_t head_floats(const RecurrentShape& shape, size_t length) {
+    return 2 * length * shape.channels() + (2 * block_for(length) + 2) * shape.key_size * shape.value_size;
+  }
+
+  RecurrentShape shape;
+  RecurrentInput input;
+  Matrix output_gradient;
+  RecurrentInput gradients;
+  float* room;
+
+  // Its "rows" are the key heads.
+  constexpr Heads extent() const {
+    return Matrix{nullptr, shape.key_heads, input.channels.rows * shape.state_floats()};
+  }
+};
+
 // One that treats each head of each row by itself.
-using RowStep = std::variant<NormBack, ActivationBack, MixBack, LogitShares>;
+using RowStep = std::variant<NormBack, ActivationBack, MixBack, LogitShares, RecurrenceBack>;
 
 // For whole sequences, whose rows lie back to back. It leaves `output_gradient` as it is.
 struct AttentionBack {

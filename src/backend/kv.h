@@ -131,6 +131,11 @@ struct RecurrentInput {
   Matrix rates;      // One row. The state is multiplied by e^(rate * step).
 
   Matrix convolution;  // [kernel, channels], the earliest input's weights first.
+
+  constexpr RecurrentInput row_range(size_t first, size_t count) const {
+    return {channels.row_range(first, count), strengths.row_range(first, count),
+            steps.row_range(first, count), rates, convolution};
+  }
 };
 
 }  // namespace noria

@@ -66,7 +66,7 @@ Both<Tiling> Description::tile(bool for_card) const {
 size_t Description::program_bytes(const Both<Tiling>& tilings, const DeviceChoice& device) const {
   return options.host_bytes + library_bytes + options.threads * cpu::thread_bytes +
          (tilings.dense.tiles().size() + tilings.experts.tiles().size()) * tile_record_bytes +
-         model.adapted.size() * module_record_bytes +
+         model.adapted.size() * module_record_bytes + (adapter ? adapter->working_bytes() : 0) +
          (device.driver_is_loaded ? cuda::host_library_bytes : 0);
 }
 

@@ -52,8 +52,8 @@ void repeat_queries_and_keys(Pass& pass, const DeltaNet& parts, Matrix channels)
   const size_t width = parts.key_width();
   const size_t copies = parts.key_copies;
   const auto repeat = [&](size_t source, size_t first, size_t count) {
-    pass.backend.copy_heads({channels.column_range(source * width, width), count, 0},
-                            Heads::of(channels.column_range(first * width, count * width), width));
+    pass.move_heads({channels.column_range(source * width, width), count, 0},
+                    Heads::of(channels.column_range(first * width, count * width), width));
   };
   repeat(2 * copies - 2, 0, copies);
   repeat(2 * copies - 1, copies, copies - 1);

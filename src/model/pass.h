@@ -62,7 +62,7 @@ class Pass : public PassParts {
   virtual void multiply_heads(Heads input, const Linear& linear, Tile tile, HeadWeights weights,
                               Heads output);
 
-  // A copy, after which nothing reads the source.
+  // A copy, after which nothing reads the source. With a step of 0 it is repeated, and may be read.
   virtual void move_heads(Heads source, Heads destination) { backend.copy_heads(source, destination); }
 
   // A router has made these logits.

@@ -16,14 +16,12 @@ namespace {
 void check_settings(const Config& config) {
   const std::set<std::string> read{"peft_type",     "r",    "lora_alpha",        "use_rslora", "rank_pattern",
                                    "alpha_pattern", "bias", "init_lora_weights", "task_type"};
-  const std::set<std::string> harmless{"auto_mapping",      "base_model_name_or_path",
-                                       "revision",          "peft_version",
-                                       "inference_mode",    "lora_dropout",
-                                       "fan_in_fan_out",    "target_modules",
-                                       "exclude_modules",   "layers_to_transform",
-                                       "layers_pattern",    "megatron_core",
-                                       "qalora_group_size", "eva_config",
-                                       "runtime_config",    "ensure_weight_tying"};
+  const std::set<std::string> harmless{"auto_mapping",    "base_model_name_or_path", "revision",
+                                       "peft_version",    "inference_mode",          "lora_dropout",
+                                       "fan_in_fan_out",  "target_modules",          "target_parameters",
+                                       "exclude_modules", "layers_to_transform",     "layers_pattern",
+                                       "megatron_core",   "qalora_group_size",       "eva_config",
+                                       "runtime_config",  "ensure_weight_tying"};
   config.choice("peft_type", {"LORA"});
   config.choice("task_type", {"CAUSAL_LM"});
   config.choice("bias", {"none"});
@@ -40,7 +38,9 @@ void check_settings(const Config& config) {
 
 // PEFT's patterns are regular expressions. Those that people write are the end of a name, or all of it.
 std::string plain_ending(const Config& patterns, const std::string& key) {
-  std::string ending = key.starts_with('^') ? key : concat(".", key);
+  const std::string_view anything = ".*\\.";
+  std::string ending =
+      key.starts_with('^') ? key : concat(".", key.substr(key.starts_with(anything) ? anything.size() : 0));
   if (ending.ends_with('$')) ending.pop_back();
   for (size_t at = 0; (at = ending.find("\\.", at)) != std::string::npos;) ending.erase(at, 1);
   if (ending.find_first_of("\\^$*+?()[]{}|", 1) != std::string::npos)
@@ -57,7 +57,7 @@ Config read_config(const std::filesystem::path& folder) {
 }  // namespace
 
 std::function<std::vector<float>()> float_reader(const std::string& name, const Tensors& tensors, size_t rows,
-                                                 size_t columns) {
+                                                 size_t columns, size_t share, size_t shares) {
   const auto found = tensors.find(name);
   if (found == tensors.end()) fail("the adapter lacks the tensor ", name);
   const StoredTensor& tensor = found->second;
@@ -68,8 +68,11 @@ std::function<std::vector<float>()> float_reader(const std::string& name, const 
     fail(tensor.file->name(), ": tensor ", name,
          " is not a contiguous matrix of BF16, F16 or F32 with the shape [", rows, ",", columns, "]");
   }
-  const Weight whole{
-      format, Layout::output_major, 1, rows * columns, {{tensor.file, tensor.offset, {bytes}}}};
+  const Weight whole{format,
+                     Layout::output_major,
+                     1,
+                     rows * columns / shares,
+                     {{tensor.file, tensor.offset + bytes / shares * share, {bytes / shares}}}};
   return [whole] {
     std::vector<float> values(whole.columns);
     whole.read_row(0, values);
@@ -90,11 +93,11 @@ PeftAdapter::PeftAdapter(const std::filesystem::path& folder)
 }
 
 // Versions of transformers differ in what they put before the layers, and in one name.
-std::optional<std::string> PeftAdapter::stored_name(const Module& module) const {
+std::optional<std::string> PeftAdapter::stored_name(const Module& module, const std::string& own_path) const {
   const std::string_view sparse = "block_sparse_moe";
-  std::string other_path = module.path;
-  if (module.path.starts_with(sparse)) other_path = concat("mlp", module.path.substr(sparse.size()));
-  if (module.path == "mlp.gate") other_path = concat(sparse, ".gate");
+  std::string other_path = own_path;
+  if (own_path.starts_with(sparse)) other_path = concat("mlp", own_path.substr(sparse.size()));
+  if (own_path == "mlp.gate") other_path = concat(sparse, ".gate");
   const std::array<std::string, 7> roots{module.layers,
                                          "model.layers.",
                                          "model.language_model.layers.",
@@ -103,7 +106,7 @@ std::optional<std::string> PeftAdapter::stored_name(const Module& module) const 
                                          "layers.",
                                          "h."};
   for (const std::string& root : roots) {
-    for (const std::string& path : {module.path, other_path}) {
+    for (const std::string& path : {own_path, other_path}) {
       std::string name = root + std::to_string(module.layer) + "." + path;
       if (tensors_.contains(tensor_name(name, Factor::a))) return name;
     }
@@ -124,18 +127,36 @@ double PeftAdapter::setting_for(const std::string& name, const std::string& patt
   return found.value_or(usual);
 }
 
+Adapter::Part PeftAdapter::scaled_part(const std::string& name) const {
+  const double rank =
+      setting_for(name, "rank_pattern", static_cast<double>(config_.count("r", 8, largest_rank)));
+  if (rank < 1 || rank > largest_rank) config_.refuse("rank_pattern", concat("outside 1 to ", largest_rank));
+  const double alpha = setting_for(name, "alpha_pattern", config_.number("lora_alpha", 8));
+  return {static_cast<size_t>(rank),
+          static_cast<float>(alpha / (config_.flag("use_rslora", false) ? std::sqrt(rank) : rank)),
+          {}};
+}
+
+std::optional<Adapter::Part> PeftAdapter::stacked_part(const Module& module) {
+  const auto place = ExpertStacks::Place::of(module);
+  const auto owner = place ? stored_name(module, place->experts) : std::nullopt;
+  if (!place || !owner) return std::nullopt;
+  Part part = scaled_part(*owner + "." + place->parameter);
+  part.values = stacks_.reader(module, *place, *owner, part.rank, tensors_);
+  if (!part.values) return std::nullopt;
+  ++parts_;
+  return part;
+}
+
 std::optional<Adapter::Part> PeftAdapter::part_for(const Module& module) {
-  const std::optional<std::string> name = stored_name(module);
+  const std::optional<std::string> name = stored_name(module, module.path);
+  if (!name && module.is_expert) return stacked_part(module);
   if (!name) {
     const auto matches = [&](const std::string& target) { return module.matches(target); };
-    if (!module.is_expert && !module.is_router && std::any_of(promised_.begin(), promised_.end(), matches))
+    if (!module.is_router && std::any_of(promised_.begin(), promised_.end(), matches))
       refuse_base("it has no weights for " + module.name());
     return std::nullopt;
   }
-  const double rank =
-      setting_for(*name, "rank_pattern", static_cast<double>(config_.count("r", 8, largest_rank)));
-  if (rank < 1 || rank > largest_rank) config_.refuse("rank_pattern", concat("outside 1 to ", largest_rank));
-  const double alpha = setting_for(*name, "alpha_pattern", config_.number("lora_alpha", 8));
   const std::array names{tensor_name(*name, Factor::a), tensor_name(*name, Factor::b)};
   const auto& a = tensors_.at(names[0]).shape;
   const auto& b = tensors_.contains(names[1]) ? tensors_.at(names[1]).shape : std::vector<size_t>();
@@ -143,9 +164,7 @@ std::optional<Adapter::Part> PeftAdapter::part_for(const Module& module) {
     refuse_base(concat("its ", *name, " takes ", a[1], " inputs to ", b[0],
                        " outputs, and this model's takes ", module.inputs, " to ", module.outputs));
   }
-  Part part{static_cast<size_t>(rank),
-            static_cast<float>(alpha / (config_.flag("use_rslora", false) ? std::sqrt(rank) : rank)),
-            {}};
+  Part part = scaled_part(*name);
   part.values = [read_a = float_reader(names[0], tensors_, part.rank, module.inputs),
                  read_b = float_reader(names[1], tensors_, module.outputs, part.rank)](Factor factor) {
     return factor == Factor::a ? read_a() : read_b();
@@ -156,6 +175,7 @@ std::optional<Adapter::Part> PeftAdapter::part_for(const Module& module) {
 }
 
 void PeftAdapter::check_complete() {
+  stacks_.take_used(tensors_);
   std::erase_if(tensors_, [](const auto& entry) {
     return std::any_of(vision_parts.begin(), vision_parts.end(), [&](const char* part) {
       return entry.first.find(concat(".", part)) != std::string::npos;

@@ -104,7 +104,7 @@ size_t TrainLayout::backend_bytes() const {
 
 size_t TrainLayout::backend_row_bytes() const {
   return Workspace::row_bytes(described.model) + tape.row_bytes(described.model) +
-         Sweeper::row_bytes(described.model);
+         LayerPages::row_bytes(described.model);
 }
 
 // A router's logits are fetched, and their gradients made.

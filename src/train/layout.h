@@ -10,7 +10,7 @@ namespace noria {
 // Everything that is decided about training before any weight is read: a pure function of shapes and sizes.
 class TrainLayout {
  public:
-  // Throws for a model that Noria cannot train, and for a budget below the minimum.
+  // Throws for a model that Noria does not run, and for a budget below the minimum.
   TrainLayout(const std::filesystem::path& folder, const Options& options, const TrainOptions& wanted,
               Description::Weights weights);
 

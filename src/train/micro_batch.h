@@ -26,16 +26,28 @@ struct MicroBatch {
   std::vector<Label> labels;
 };
 
+// What the sequences of a micro-batch remember within one layer.
+struct LayerPages {
+  static constexpr size_t buffers = 1;
+  static size_t row_bytes(const Architecture& model);
+  static size_t fixed_bytes(const Architecture& model);
+
+  LayerPages(const Architecture& model, Backend& backend, size_t rows);
+
+  std::vector<Buffer> attention;
+  std::vector<Buffer> recurrent;  // For one sequence at a time: each key head's zeros, and its last state.
+};
+
 // A pass whose sequences begin in it, and need their KV for one layer only.
 class MicroPass : public Pass {
  public:
-  MicroPass(const PassParts& parts, const MicroBatch& batch, StageTiles& tiles, std::span<const Buffer> pages)
+  MicroPass(const PassParts& parts, const MicroBatch& batch, StageTiles& tiles, const LayerPages& pages)
       : Pass(parts, batch.rows), batch(batch), tiles(tiles), pages_(pages) {
     keeps_order = true;
   }
 
   void attend(const AttentionShape& shape, size_t layer, AttentionInput input, Matrix output) override;
-  void recur(const RecurrentShape& shape, size_t layer, const RecurrentInput& input, Matrix output) final;
+  void recur(const RecurrentShape& shape, size_t layer, const RecurrentInput& input, Matrix output) override;
 
   const MicroBatch& batch;
   StageTiles& tiles;
@@ -45,7 +57,7 @@ class MicroPass : public Pass {
     return linear.routed ? store.experts().lease(tile) : tiles.lease(tile);
   }
 
-  std::span<const Buffer> pages_;
+  const LayerPages& pages_;
 };
 
 }  // namespace noria

@@ -8,12 +8,6 @@
 namespace noria {
 namespace {
 
-size_t largest_page(const Architecture& model) {
-  size_t bytes = 0;
-  for (const KvShape& shape : model.kv_layers()) bytes = std::max(bytes, PagePool::page_bytes(shape));
-  return round_up(bytes, 256);
-}
-
 size_t angle_columns(const Architecture& model) {
   size_t columns = 0;
   for (const Rope& rope : model.ropes) columns += rope.width();
@@ -27,12 +21,8 @@ const Linear* unneeded_product(const Layer& layer) {
 
 }  // namespace
 
-size_t Sweeper::row_bytes(const Architecture& model) {
-  return divide_up(largest_page(model), MicroBatch::rows_per_page);
-}
-
 size_t Sweeper::fixed_bytes(const Architecture& model, size_t longest) {
-  return largest_page(model) + longest * 2 * angle_columns(model) * sizeof(float);
+  return LayerPages::fixed_bytes(model) + longest * 2 * angle_columns(model) * sizeof(float);
 }
 
 Sweeper::Sweeper(const TrainLayout& layout, const Vectors& vectors, WeightStore& store, Backend& backend,
@@ -42,12 +32,8 @@ Sweeper::Sweeper(const TrainLayout& layout, const Vectors& vectors, WeightStore&
       workspace_(model_, backend, layout.rows),
       parts_{model_, vectors, store, backend, workspace_},
       tape_(model_, backend, workspace_, layout.tape),
-      tiles_(store) {
-  const size_t page_bytes = largest_page(model_);
-  const Buffer pages = backend.allocate(MicroBatch::pages_for(layout.rows) * page_bytes);
-  while (pages_.size() < MicroBatch::pages_for(layout.rows))
-    pages_.emplace_back(pages, pages.get() + pages_.size() * page_bytes);
-
+      tiles_(store),
+      pages_(model_, backend, layout.rows) {
   const size_t columns = angle_columns(model_);
   if (columns == 0) return;
   angle_memory_ = backend.allocate(layout.longest * 2 * columns * sizeof(float));

@@ -11,8 +11,7 @@ namespace noria {
 class Sweeper {
  public:
   // Beside the workspace and the tape, it has KV pages for one layer, and the angles of every position.
-  static constexpr size_t buffers = 2;
-  static size_t row_bytes(const Architecture& model);
+  static constexpr size_t buffers = LayerPages::buffers + 1;
   static size_t fixed_bytes(const Architecture& model, size_t longest);
 
   Sweeper(const TrainLayout& layout, const Vectors& vectors, WeightStore& store, Backend& backend,
@@ -46,7 +45,7 @@ class Sweeper {
   PassParts parts_;
   Tape tape_;
   StageTiles tiles_;
-  std::vector<Buffer> pages_;
+  LayerPages pages_;
   Buffer angle_memory_;
   Matrix angles_;  // For each position: the workspace's angles, then their opposites.
 

@@ -1,6 +1,5 @@
 // The most that a TapedPass and the loss put on the tape, from shapes alone.
 
-#include "base/fail.h"
 #include "train/tape.h"
 
 namespace noria {
@@ -76,8 +75,11 @@ class LayerTally {
       count_adapter(*attention.expansion.low_rank, shape.latent, size, shape.heads);
   }
 
-  void count(const DeltaNet& /*net*/) const {
-    fail("Noria cannot train the family ", model_.family, " yet: it has no gradients for linear attention");
+  void count(const DeltaNet& net) {
+    count(net.input);
+    keep(net.shape.key_heads * net.shape.channels());
+    keep(net.shape.value_heads, 2);
+    keep(net.shape.value_heads * net.shape.value_size, 3);
   }
 
   const Architecture& model_;
@@ -93,6 +95,9 @@ Tape::Sizes::Sizes(const Architecture& model, size_t longest, unsigned threads)
     const LayerTally tally(model, layer);
     saved_floats = std::max(saved_floats, tally.saved);
     adapter_floats = std::max(adapter_floats, tally.adapter);
+    if (const auto* net = std::get_if<DeltaNet>(&layer.mixer))
+      attention_floats =
+          std::max(attention_floats, net->shape.key_heads * RecurrenceBack::head_floats(net->shape, longest));
   }
   for (const auto* matrices : {&model.matrices.dense, &model.matrices.experts}) {
     for (const Weight& matrix : *matrices) {

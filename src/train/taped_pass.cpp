@@ -82,7 +82,9 @@ void TapedPass::rotate(Heads heads, size_t rope) {
 void TapedPass::move_heads(Heads source, Heads destination) {
   Pass::move_heads(source, destination);
   tape_.record([=, this] {
-    backend.copy_heads(tape_.gradient(destination), tape_.gradient(source));
+    if (source.step > 0) backend.copy_heads(tape_.gradient(destination), tape_.gradient(source));
+    for (size_t head = 0; source.step == 0 && head < source.count; ++head)
+      backend.add(tape_.gradient(source.first), tape_.gradient(destination[head]));
     tape_.clear(tape_.gradient(destination));
   });
 }
@@ -117,6 +119,23 @@ void TapedPass::attend(const AttentionShape& shape, size_t layer, AttentionInput
     backend.attend_back(work);
     tape_.clear(work.output_gradient);
     operations += 2 * attention_operations(work.shape);
+  });
+}
+
+void TapedPass::recur(const RecurrentShape& shape, size_t layer, const RecurrentInput& input, Matrix output) {
+  MicroPass::recur(shape, layer, input, output);
+  const RecurrentInput saved{tape_.save(input.channels), tape_.save(input.strengths), tape_.save(input.steps),
+                             input.rates, input.convolution};
+  const RecurrentInput gradients{
+      tape_.gradient(input.channels), tape_.gradient(input.strengths), tape_.gradient(input.steps), {}, {}};
+  tape_.record([=, this, arriving = tape_.gradient(output)] {
+    size_t row = 0;
+    for (const size_t length : batch.lengths) {
+      backend.step_back(RecurrenceBack{shape, saved.row_range(row, length), arriving.row_range(row, length),
+                                       gradients.row_range(row, length), tape_.attention_room()});
+      row += length;
+    }
+    tape_.clear(arriving);
   });
 }
 

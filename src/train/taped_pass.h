@@ -11,7 +11,7 @@ namespace noria {
 class TapedPass final : public MicroPass {
  public:
   // Nothing needs the product of `skipped`, which may be null.
-  TapedPass(const PassParts& parts, const MicroBatch& batch, StageTiles& tiles, std::span<const Buffer> pages,
+  TapedPass(const PassParts& parts, const MicroBatch& batch, StageTiles& tiles, const LayerPages& pages,
             Tape& tape, const Linear* skipped)
       : MicroPass(parts, batch, tiles, pages), tape_(tape), skipped_(skipped) {
     tape.begin_micro_batch();
@@ -34,6 +34,7 @@ class TapedPass final : public MicroPass {
   void weigh_rows(Matrix source, std::vector<Pick> picks, Matrix output,
                   std::optional<size_t> expert) override;
   void attend(const AttentionShape& shape, size_t layer, AttentionInput input, Matrix output) override;
+  void recur(const RecurrentShape& shape, size_t layer, const RecurrentInput& input, Matrix output) override;
 
  private:
   void multiply_whole(Matrix input, Operand& packed, const Linear& linear, Matrix output) override;

@@ -86,6 +86,22 @@ def test_vision_towers_and_linear_attention(tmp_path, name, targets):
     assert_runs_as(tuned, tmp_path / "m", tmp_path / "a", expected.tokens)
 
 
+@pytest.mark.parametrize(
+    "name", ["mixtral", "qwen3_moe", "qwen3_vl_moe", "deepseek_v3", "gpt_oss", "llama4_text"]
+)
+@pytest.mark.parametrize("parameters", [["down_proj"], ["gate_up_proj", "down_proj"]])
+def test_stacks_of_experts(tmp_path, name, parameters):
+    expected = CASES[name](tmp_path / "m")
+    settings = {
+        "target_parameters": [f"experts.{parameter}" for parameter in parameters],
+        "target_modules": [],
+    }
+    if len(parameters) > 1:
+        settings["rank_pattern"] = {r".*\.gate_up_proj": 5}
+    tuned = made_by_peft(expected.model, tmp_path / "a", lora_alpha=1, **settings)
+    assert_runs_as(tuned, tmp_path / "m", tmp_path / "a", expected.tokens[:20])
+
+
 def test_a_pickled_adapter(tiny, adapter, own_adapter):
     torch.save(load_file(own_adapter / WEIGHTS), own_adapter / "adapter_model.bin")
     (own_adapter / WEIGHTS).unlink()
@@ -110,7 +126,6 @@ def test_bits_ignore_threads_chunks_and_drafts(tiny, adapter):
         {"modules_to_save": ["lm_head"]},
         {"init_lora_weights": "pissa"},
         {"layer_replication": [[0, 1], [0, 2]]},
-        {"target_parameters": ["mlp.experts.down_proj"]},
         {"peft_type": "IA3"},
         {"task_type": "SEQ_CLS"},
         {"alpha_pattern": {".*q_proj": 1}},

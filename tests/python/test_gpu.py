@@ -176,7 +176,7 @@ def test_the_largest_shapes_are_planned_into_a_small_card_that_is_not_here(tmp_p
     assert "assumed" in run_noria(*options).stdout
 
 
-@pytest.mark.parametrize("name", [name for name in ON_THE_CARD if name != "qwen3_next"] + ["gpt2"])
+@pytest.mark.parametrize("name", [*ON_THE_CARD, "gpt2"])
 def test_training_and_adapters(card, tmp_path, name):
     """The CPU's gradients, which other tests hold against peft's, are the reference."""
     model = save_model(tmp_path / "m", "gpt2", torch.bfloat16) if name == "gpt2" else tmp_path / "m"

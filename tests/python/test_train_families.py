@@ -9,12 +9,8 @@ import adapters
 from adapters import batch_of, noria_gradients, random_adapter, torch_gradients, worst_error
 from families import CASES, PUBLISHED, QUANTISED
 from ggufs.cases import GGUF_CASES
-from noria import LLM, NoriaError, Trainer
+from noria import LLM, Trainer
 from support import logits_of, reference_model, save_model, some_tokens
-
-
-def is_recurrent(name):
-    return any(part in name for part in ("qwen3_next", "qwen3_5", "qwen3next", "qwen35"))
 
 
 def oracle(case, expected, adapter):
@@ -37,7 +33,7 @@ def spread_for(expected):
     )
 
 
-@pytest.fixture(scope="module", params=[name for name in PUBLISHED if not is_recurrent(name)])
+@pytest.fixture(scope="module", params=PUBLISHED)
 def written(request, tmp_path_factory):
     folder = tmp_path_factory.mktemp("case")
     expected = CASES[request.param](folder / "model")
@@ -87,7 +83,7 @@ def test_bits_ignore_threads_and_micro_batches(written, tmp_path):
         assert loss == results[0][0] and worst_error(gradients, results[0][1]) == 0
 
 
-@pytest.mark.parametrize("name", [name for name in QUANTISED if not is_recurrent(name)])
+@pytest.mark.parametrize("name", QUANTISED)
 def test_gradients_through_each_format(name, tmp_path):
     model = tmp_path / "model"
     expected = CASES[name](model)
@@ -99,7 +95,7 @@ def test_gradients_through_each_format(name, tmp_path):
 
 def as_in_gguf(case, expected):
     """These files hold another class than their source: ChatGLM as GLM, and a text half by itself."""
-    if case.config["model_type"] in ("gemma3", "mistral3"):
+    if case.config["model_type"] in ("gemma3", "mistral3", "qwen3_5", "qwen3_5_moe"):
         whole = expected.model
         with torch.device("meta"):
             expected.model = transformers.AutoModelForCausalLM.from_config(whole.config.text_config)
@@ -107,7 +103,7 @@ def as_in_gguf(case, expected):
     return case.but(model_type="glm") if case.config["model_type"] == "chatglm" else case
 
 
-@pytest.mark.parametrize("name", [name for name in GGUF_CASES if not is_recurrent(name)])
+@pytest.mark.parametrize("name", GGUF_CASES)
 def test_gguf_takes_and_gives_pefts_layout(name, tmp_path):
     model = tmp_path / "model.gguf"
     case = GGUF_CASES[name]
@@ -131,10 +127,3 @@ def test_each_instruction_set(tmp_path, each_instruction_set, family, dtype, tol
     batch = batch_of(some_tokens(150, 5000))
     gradients = torch_gradients(tuned, adapters.factors_of(tuned), *batch)[1]
     assert worst_error(noria_gradients(model, adapter, tmp_path, *batch)[1], gradients) < tolerance
-
-
-@pytest.mark.parametrize("name", ["qwen3_next", "qwen3_5", "qwen3_5_moe"])
-def test_a_family_without_gradients_is_refused(tmp_path, name):
-    CASES[name](tmp_path)
-    with pytest.raises(NoriaError, match=f"cannot train the family {name} yet"):
-        Trainer(tmp_path)

@@ -21,6 +21,7 @@ struct VectorTeam {
     store_until(row, column, end, value);
   }
 
+  static void meet() {}
   static float sum(Floats value) { return sum_lanes(value); }
   static float largest(Floats value) { return max_lanes(value); }
   static Floats splat(float value) { return NORIA_ISA::splat(value); }

@@ -19,6 +19,7 @@ struct BlockTeam {
     row[column] = value;
   }
 
+  __device__ static void meet() { __syncthreads(); }
   __device__ static float sum(float value) { return reduce_block<block_threads>(value, Sum()); }
   __device__ static float largest(float value) { return reduce_block<block_threads>(value, Largest()); }
   __device__ static float splat(float value) { return value; }

@@ -53,6 +53,8 @@ std::vector<Mlp> stacked_experts(Builder& builder, const std::string& prefix, co
   for (size_t expert = 0; expert < plan.count; ++expert) {
     for (Stack& stack : stacks) {
       Linear linear = builder.add_matrix(std::move(stack.matrices[expert]), true);
+      linear.low_rank = builder.low_rank(concat(prefix, "experts.", expert, ".", stack.name), stack.outputs,
+                                         stack.inputs, false, true);
       if (plan.biases) linear.bias = builder.add_vector({stack.outputs, stack.biases.row_range(expert, 1)});
       (&stack == &stacks.back() ? experts[expert].output : experts[expert].input)
           .push_back(std::move(linear));
