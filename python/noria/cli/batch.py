@@ -15,6 +15,7 @@ from noria.compression import prepare
 from noria.files import read_json
 from noria.locate import public_name
 from noria.printable import printable
+from noria.settings import EngineSettings, GenerationOptions
 from noria.speed import describe_rate
 from noria.status import describe_time
 
@@ -24,6 +25,7 @@ if TYPE_CHECKING:
 SOME_ROWS_FAILED = 3
 
 
+@options.shared()
 def batch(
     model: options.Model,
     source: Annotated[
@@ -60,31 +62,13 @@ def batch(
             metavar="N", min=1, max=4096, help="Engines on the cluster. Default: one a node; two if local."
         ),
     ] = None,
-    memory: options.Memory = None,
-    threads: options.Threads = None,
-    context: options.Context = None,
-    device: options.Device = "auto",
-    vram: options.Vram = None,
-    family: options.Family = None,
-    compression: options.Compression = None,
-    adapter: options.Adapter = None,
-    draft: options.Draft = "auto",
-    max_tokens: options.MaxTokens = None,
-    temperature: options.Temperature = None,
-    top_p: options.TopP = None,
-    top_k: options.TopK = None,
-    min_p: options.MinP = None,
-    repetition_penalty: options.RepetitionPenalty = None,
-    seed: options.Seed = None,
-    stop: options.Stop = None,
-    system: options.System = None,
-    think: options.Think = None,
-    raw: options.Raw = False,
+    *,
+    settings: EngineSettings,
+    generation: GenerationOptions,
     as_json: options.Json = False,
     yes: options.Yes = False,
 ) -> None:
     """Answer a file of prompts. After any interruption, the same command goes on."""
-    settings, generation = options.engine_settings(locals()), options.generation_options(locals())
     if (source or limit or restart) if watch else output is None:
         raise BadParameter("give INPUT and OUTPUT, or --watch DIR without them, --limit and --restart")
     if workers and not ray:

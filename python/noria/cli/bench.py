@@ -35,16 +35,11 @@ LIMIT_SECONDS = 2.0
 LEAST_PROBE_BUFFER = 64 * MiB
 
 
+@options.shared(without=["draft"])
 def bench(
     model: Annotated[str | None, Argument(metavar="[MODEL]", help=options.MODEL_HELP)] = None,
-    memory: options.Memory = None,
-    threads: options.Threads = None,
-    context: options.Context = None,
-    device: options.Device = "auto",
-    vram: options.Vram = None,
-    family: options.Family = None,
-    compression: options.Compression = None,
-    adapter: options.Adapter = None,
+    *,
+    settings: EngineSettings,
     prompt_tokens: Annotated[int, Option(metavar="N", min=1, help="The length of the timed prompt.")] = 256,
     max_tokens: Annotated[int, Option(metavar="N", min=1, help="The number of timed decoding passes.")] = 16,
     requests: Annotated[
@@ -57,11 +52,11 @@ def bench(
 
     Without a model, the disk is that of the current folder.
     """
-    settings = options.engine_settings(locals() | {"draft": "none"})
     results: dict[str, Any] = {"instruction_set": _core.instruction_set()}
-    if model is None and (compression is not None or adapter is not None):
-        raise NoriaError(f"--{'adapter' if compression is None else 'compression'} needs a model")
+    if model is None and (settings.compression is not None or settings.adapter is not None):
+        raise NoriaError(f"--{'adapter' if settings.compression is None else 'compression'} needs a model")
     if model is None:
+        memory, threads, device = settings.memory, settings.threads, settings.device
         count = _core.thread_count(0 if threads is None else whole_number("threads", threads, least=1))
         room = LARGEST_PROBE_BUFFER if memory is None else parse_size(memory) - INTERPRETER_BYTES
         if room < LEAST_PROBE_BUFFER:

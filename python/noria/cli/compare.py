@@ -13,7 +13,7 @@ from noria.cli import options
 from noria.compression import prepare
 from noria.llm import LLM
 from noria.printable import printable
-from noria.settings import GenerationOptions, whole_number
+from noria.settings import EngineSettings, GenerationOptions, whole_number
 from noria.sizes import GiB
 
 if TYPE_CHECKING:
@@ -25,6 +25,7 @@ LARGE_DISK = 2 * GiB
 LONG_SECONDS = 15 * 60
 
 
+@options.shared(without=["compression", "draft", *options.SAMPLING])
 def compare(
     model: options.Model,
     prompts: Annotated[
@@ -46,17 +47,10 @@ def compare(
         Path, Option(metavar="FILE.html", help="The page to write. Work is kept in FILE.html.work.")
     ] = Path("compare.html"),
     max_tokens: Annotated[int, Option(metavar="N", help="The longest answer, in tokens.")] = 128,
-    system: options.System = None,
-    think: options.Think = None,
-    raw: options.Raw = False,
     restart: Annotated[bool, Option("--restart", help="Discard the work that was kept.")] = False,
-    memory: options.Memory = None,
-    threads: options.Threads = None,
-    context: options.Context = None,
-    device: options.Device = "auto",
-    vram: options.Vram = None,
-    family: options.Family = None,
-    adapter: options.Adapter = None,
+    *,
+    settings: EngineSettings,
+    generation: GenerationOptions,
     as_json: options.Json = False,
     yes: Annotated[
         bool, Option("--yes", "-y", help="Do not ask before a long run or a large download.")
@@ -67,8 +61,9 @@ def compare(
     from noria.compare.summary import describe_summary
     from noria.compare.task import Task, choose_levels, read_samples
 
-    settings = options.engine_settings(locals() | {"draft": "none"})
-    shaping = GenerationOptions(system=system, think=options.is_on(think), raw=raw)
+    shaping = GenerationOptions(
+        system=generation.get("system"), think=generation.get("think"), raw=generation["raw"]
+    )
     try:
         max_tokens = whole_number("--max-tokens", max_tokens, least=1)
         samples = read_samples(prompts)

@@ -1,9 +1,10 @@
 """The options that commands share."""
 
 import sys
-from collections.abc import Mapping
-from dataclasses import fields
+from collections.abc import Callable, Collection
 from enum import StrEnum
+from functools import wraps
+from inspect import Parameter, signature
 from pathlib import Path
 from typing import Annotated, Any, cast
 
@@ -16,19 +17,6 @@ from noria.settings import EngineSettings, GenerationOptions, merge_options
 from noria.status import PassStatus
 
 MODEL_HELP = "A hub id (org/repo:Q4_K_M for GGUF), a GGUF file, or a folder with config.json and weights."
-
-GENERATION_OPTIONS = (
-    "max_tokens",
-    "temperature",
-    "top_p",
-    "top_k",
-    "min_p",
-    "repetition_penalty",
-    "seed",
-    "stop",
-    "system",
-    "raw",
-)
 
 
 class Switch(StrEnum):
@@ -97,22 +85,70 @@ Yes = Annotated[bool, Option("--yes", "-y", help="Do not ask before a large down
 Json = Annotated[bool, Option("--json", help="Print one JSON object.")]
 
 
-def is_on(switch: Switch | None) -> bool | None:
-    return None if switch is None else switch == Switch.on
+ENGINE = {
+    "memory": Memory,
+    "threads": Threads,
+    "context": Context,
+    "device": Device,
+    "vram": Vram,
+    "family": Family,
+    "compression": Compression,
+    "adapter": Adapter,
+    "draft": Draft,
+}
+SAMPLING = {
+    "max_tokens": MaxTokens,
+    "temperature": Temperature,
+    "top_p": TopP,
+    "top_k": TopK,
+    "min_p": MinP,
+    "repetition_penalty": RepetitionPenalty,
+    "seed": Seed,
+    "stop": Stop,
+}
+GENERATION = SAMPLING | {"system": System, "think": Think, "raw": Raw}
+DEFAULTS = {"device": "auto", "draft": "auto", "raw": False}
 
 
-def engine_settings(parameters: Mapping[str, Any]) -> EngineSettings:
-    """From a command's parameters, which have the same names."""
-    return EngineSettings(
-        **{item.name: parameters[item.name] for item in fields(EngineSettings) if item.name in parameters}
-    )
-
-
-def generation_options(parameters: Mapping[str, Any]) -> GenerationOptions:
-    given = {name: parameters.get(name) for name in GENERATION_OPTIONS} | {
-        "think": is_on(parameters.get("think"))
+def shared(without: Collection[str] = ()) -> Callable[[Callable[..., None]], Callable[..., None]]:
+    """Gives a command the options that its parameters `settings` and `generation` stand for."""
+    groups: dict[str, dict[str, Any]] = {
+        group: {name: kind for name, kind in kinds.items() if name not in without}
+        for group, kinds in (("settings", ENGINE), ("generation", GENERATION))
     }
-    return merge_options({}, cast(GenerationOptions, given))
+
+    def expand(parameter: Parameter) -> list[Parameter]:
+        if parameter.name not in groups:
+            return [parameter]
+        return [
+            parameter.replace(name=name, annotation=kind, default=DEFAULTS.get(name))
+            for name, kind in groups[parameter.name].items()
+        ]
+
+    def decorate(command: Callable[..., None]) -> Callable[..., None]:
+        own = signature(command, eval_str=True)
+
+        @wraps(command)
+        def gathering(**given: Any) -> None:
+            values = {
+                group: {name: given.pop(name) for name in kinds}
+                for group, kinds in groups.items()
+                if group in own.parameters
+            }
+            if (generation := values.get("generation")) is not None:
+                generation["think"] = (
+                    None if generation["think"] is None else generation["think"] == Switch.on
+                )
+                given["generation"] = merge_options({}, cast(GenerationOptions, generation))
+            engine: dict[str, Any] = {"draft": "none", **values["settings"]}
+            command(**given, settings=EngineSettings(**engine))
+
+        parameters = [each for parameter in own.parameters.values() for each in expand(parameter)]
+        gathering.__signature__ = own.replace(parameters=parameters)  # type: ignore[attr-defined]
+        gathering.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
+        return gathering
+
+    return decorate
 
 
 def open_model(

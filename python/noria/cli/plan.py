@@ -15,22 +15,18 @@ from noria.compression.estimates import config_at, folder_to_plan, plan_at
 from noria.drafts import advice, suggested_model
 from noria.files import has_weights
 from noria.locate import locate
+from noria.settings import EngineSettings
 from noria.sizes import MiB
 from noria.speed import Limits, Speed, describe_card, describe_rate, expected_speed, measure_limits
 from noria.status import warn_of_slowness
 from noria.training.settings import RunSettings, StepSettings, pick
 
 
+@options.shared(without=["draft"])
 def plan(
     model: options.Model,
-    memory: options.Memory = None,
-    threads: options.Threads = None,
-    context: options.Context = None,
-    device: options.Device = "auto",
-    vram: options.Vram = None,
-    family: options.Family = None,
-    compression: options.Compression = None,
-    adapter: options.Adapter = None,
+    *,
+    settings: EngineSettings,
     train: Annotated[bool, Option("--train", help="Plan `noria train`, with the next four options.")] = False,
     rank: options.Rank = None,
     targets: options.Targets = None,
@@ -39,7 +35,7 @@ def plan(
     as_json: options.Json = False,
 ) -> None:
     """Show what goes where, and the speed to expect. Needs only config.json, or a GGUF's header."""
-    settings = options.engine_settings(locals())
+    compression, family = settings.compression, settings.family
     step = pick(StepSettings, locals())
     if not train and (step, batch_size) != (StepSettings(), RunSettings.batch_size):
         raise NoriaError("--rank, --targets, --max-length and --batch-size need --train")

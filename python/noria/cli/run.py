@@ -11,34 +11,19 @@ from noria.cli import options
 from noria.cli.report import describe_cut, describe_profile, per_second, profile_of
 from noria.completion import Completion
 from noria.compression import prepare
+from noria.settings import EngineSettings, GenerationOptions
 from noria.sizes import MiB
 
 LARGEST_PROMPT = 4 * MiB
 
 
+@options.shared()
 def run(
     model: options.Model,
     prompt: Annotated[str | None, Argument(metavar="[PROMPT]", help="Default: standard input.")] = None,
-    memory: options.Memory = None,
-    threads: options.Threads = None,
-    context: options.Context = None,
-    device: options.Device = "auto",
-    vram: options.Vram = None,
-    family: options.Family = None,
-    compression: options.Compression = None,
-    adapter: options.Adapter = None,
-    draft: options.Draft = "auto",
-    max_tokens: options.MaxTokens = None,
-    temperature: options.Temperature = None,
-    top_p: options.TopP = None,
-    top_k: options.TopK = None,
-    min_p: options.MinP = None,
-    repetition_penalty: options.RepetitionPenalty = None,
-    seed: options.Seed = None,
-    stop: options.Stop = None,
-    system: options.System = None,
-    think: options.Think = None,
-    raw: options.Raw = False,
+    *,
+    settings: EngineSettings,
+    generation: GenerationOptions,
     profile: Annotated[bool, Option("--profile", help="Say where the time went.")] = False,
     as_json: options.Json = False,
     yes: options.Yes = False,
@@ -46,9 +31,8 @@ def run(
     """Answer one prompt. Sampling options that are left out follow the model's generation_config.json."""
     if prompt is None or prompt == "-":
         prompt = _read_prompt()
-    settings = options.engine_settings(locals())
     llm = options.open_model(prepare(model, settings, ask=not yes, for_text=True), settings)
-    stream = llm.stream(prompt, **options.generation_options(locals()))
+    stream = llm.stream(prompt, **generation)
     printed = False
     try:
         for piece in stream:

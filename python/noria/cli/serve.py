@@ -7,8 +7,10 @@ from noria.cli import options
 from noria.compression import prepare
 from noria.locate import public_name
 from noria.multiplex import MOST_OPEN_STREAMS
+from noria.settings import EngineSettings, GenerationOptions
 
 
+@options.shared(without=["raw"])
 def serve(
     model: options.Model,
     host: Annotated[str, Option(metavar="ADDRESS", help="Any but loopback needs --api-key.")] = "127.0.0.1",
@@ -30,32 +32,14 @@ def serve(
         int,
         Option(metavar="N", min=1, max=MOST_OPEN_STREAMS, help="The most answers that wait or run at once."),
     ] = 256,
-    memory: options.Memory = None,
-    threads: options.Threads = None,
-    context: options.Context = None,
-    device: options.Device = "auto",
-    vram: options.Vram = None,
-    family: options.Family = None,
-    compression: options.Compression = None,
-    adapter: options.Adapter = None,
-    draft: options.Draft = "auto",
-    max_tokens: options.MaxTokens = None,
-    temperature: options.Temperature = None,
-    top_p: options.TopP = None,
-    top_k: options.TopK = None,
-    min_p: options.MinP = None,
-    repetition_penalty: options.RepetitionPenalty = None,
-    seed: options.Seed = None,
-    stop: options.Stop = None,
-    system: options.System = None,
-    think: options.Think = None,
+    *,
+    settings: EngineSettings,
+    generation: GenerationOptions,
     yes: options.Yes = False,
 ) -> None:
     """Serve OpenAI's and Ollama's APIs. Sampling options are the defaults for requests."""
     from noria.server import guard, places, pump, running
 
-    settings = options.engine_settings(locals())
-    defaults = options.generation_options(locals())
     if not api_key and not guard.is_loopback(host):
         raise NoriaError(f"to listen on {host or 'all addresses'}, which others may reach, give --api-key")
     with running.bind(host, port) as listener:
@@ -68,5 +52,5 @@ def serve(
         passes = pump.Pump()
         folder = prepare(model, settings, ask=not yes, for_text=True)
         llm = options.open_model(folder, settings, passes.watch, places.OWN_BYTES)
-        llm.stream(".", **defaults).close()  # Refuses bad options now.
-        running.serve(llm, passes, name or public_name(model), defaults, listener, access, queue)
+        llm.stream(".", **generation).close()  # Refuses bad options now.
+        running.serve(llm, passes, name or public_name(model), generation, listener, access, queue)

@@ -12,6 +12,7 @@ from noria.settings import EngineSettings
 from noria.training.settings import RunSettings, StepSettings, names_of
 
 
+@options.shared(without=["draft"])
 def train(
     model: options.Model,
     data: Annotated[
@@ -59,27 +60,15 @@ def train(
     ] = StepSettings.seed,
     checkpoint_minutes: Annotated[float, Option(metavar="M", help="The time between checkpoints.")] = 10,
     restart: Annotated[bool, Option("--restart", help="Discard the run that DIR holds.")] = False,
-    memory: options.Memory = None,
-    threads: options.Threads = None,
-    context: options.Context = None,
-    device: options.Device = "auto",
-    vram: options.Vram = None,
-    family: options.Family = None,
-    compression: options.Compression = None,
-    adapter: Annotated[
-        str | None, Option(metavar="DIR", help="A LoRA to go on from, in place of a new one.")
-    ] = None,
+    *,
+    settings: EngineSettings,
     as_json: options.Json = False,
     yes: options.Yes = False,
 ) -> None:
-    """Tune a LoRA. The same command resumes a run that was stopped."""
+    """Tune a LoRA, or with --adapter go on from one. The same command resumes a run that was stopped."""
     given = locals()
-    names = [
-        name
-        for kind in (EngineSettings, StepSettings, RunSettings)
-        for name in names_of(kind)
-        if name in given
-    ]
+    chosen = {name: given[name] for kind in (StepSettings, RunSettings) for name in names_of(kind)}
+    chosen |= {name: getattr(settings, name) for name in names_of(EngineSettings)}
     result = training.train(
         model,
         data,
@@ -88,7 +77,7 @@ def train(
         checkpoint_minutes=checkpoint_minutes,
         _is_command=True,
         _ask=not yes,
-        **{name: given[name] for name in names},
+        **chosen,
     )
     if as_json:
         print(json.dumps(asdict(result) | {"peak_memory_bytes": _core.peak_resident_memory()}, default=str))
