@@ -30,31 +30,42 @@ decltype(Adapter::Part::values) ExpertStacks::reader(const Module& module, const
     return found != tensors.end() && found->second.shape.size() == 2 ? found->second.shape[axis] : 0;
   };
   for (const std::string& name : names) {
-    if (size_of(name, Factor::a, 1) != module.inputs || size_of(name, Factor::b, 0) != place.outputs)
+    const std::pair sizes(size_of(name, Factor::a, 1), size_of(name, Factor::b, 0));
+    if (sizes != std::pair(module.inputs, place.outputs) && sizes != std::pair(place.outputs, module.inputs))
       continue;
-    // Early versions of PEFT transposed some families' stacks. The other stack is not square, and would show
-    // it.
-    if (module.inputs == place.outputs && size_of(names[1], Factor::a, 1) == 0)
+    // PEFT takes some families' outputs for their inputs. If a stack is square, the other has more outputs.
+    const std::string& other = names[name == owner ? 1 : 0];
+    const bool is_square = module.inputs == place.outputs;
+    if (is_square && size_of(other, Factor::a, 1) == 0)
       fail("the adapter's ", owner, ".", place.parameter,
            " is square and alone, so its orientation cannot be told");
+    const bool is_turned = is_square ? size_of(other, Factor::a, 1) > size_of(other, Factor::b, 0)
+                                     : sizes.first != module.inputs;
     const size_t experts = size_of(name, Factor::a, 0) / rank;
     if (place.expert >= experts) fail("the adapter's ", owner, " has fewer experts than this model");
     Stack& stack = stacks_[name];
     stack.experts = experts;
     stack.asked = place.expert + 1;
-    largest_ = std::max(largest_, place.outputs * rank * experts);
+    largest_ = std::max(largest_, sizes.second * rank * experts);
     const bool is_last = stack.asked == experts && place.first_output + module.outputs == place.outputs;
-    return [=, outputs = module.outputs, whole = stack.b,
-            read_a = float_reader(tensor_name(name, Factor::a), tensors, experts * rank, module.inputs,
+    return [=, inputs = module.inputs, outputs = module.outputs, whole = stack.b,
+            read_a = float_reader(tensor_name(name, Factor::a), tensors, experts * rank, sizes.first,
                                   place.expert, experts),
-            read_b = float_reader(tensor_name(name, Factor::b), tensors, place.outputs, rank * experts)](
+            read_b = float_reader(tensor_name(name, Factor::b), tensors, sizes.second, rank * experts)](
                Factor factor) {
-      if (factor == Factor::a) return read_a();
-      if (whole->empty()) *whole = read_b();
-      std::vector<float> own(outputs * rank);
-      for (size_t i = 0; i < own.size(); ++i)
-        own[i] = (*whole)[(place.first_output * rank + i) * experts + place.expert];
-      if (is_last) *whole = std::vector<float>();
+      const bool is_down = factor == Factor::a;
+      const bool from_a = is_down != is_turned;
+      if (!from_a && whole->empty()) *whole = read_b();
+      const std::vector<float> a = from_a ? read_a() : std::vector<float>();
+      const size_t count = is_down ? inputs : outputs;
+      std::vector<float> own(count * rank);
+      for (size_t i = 0; i < own.size(); ++i) {
+        const size_t feature = is_down ? i % count : place.first_output + i / rank;
+        const size_t inner = is_down ? i / count : i % rank;
+        own[i] = from_a ? a[inner * sizes.first + feature]
+                        : (*whole)[(feature * rank + inner) * experts + place.expert];
+      }
+      if (is_last && !from_a) *whole = std::vector<float>();
       return own;
     };
   }
