@@ -3,9 +3,9 @@
 import os
 from pathlib import Path
 
-from noria._core import NoriaError, find_gguf, weight_files
+from noria._core import NoriaError, find_gguf
 from noria.adapter import refuse_as_model
-from noria.files import HUB_ID
+from noria.files import HUB_ID, has_weights, user_path
 from noria.printable import printable
 from noria.settings import EngineSettings
 from noria.status import say_once
@@ -28,7 +28,7 @@ def locate(
     With `ask`, a large download waits for the user's consent on a terminal. With `for_text`, a model
     without a tokenizer is refused before it.
     """
-    path = Path(os.path.expanduser(model))  # noqa: PTH111 (Path raises for an unknown user)
+    path = user_path(model)
     if path.exists():
         refuse_as_model(model, path)
         return _around_split(path) or find_gguf(path) or path
@@ -46,11 +46,6 @@ def locate(
         return hub_model.fetch_all(settings, ask, for_text) if weights else hub_model.fetch_config()
     except NoCheckpointError as error:
         raise NoriaError(HubGguf(repo, "", token).advice() or str(error)) from None
-
-
-def is_whole(folder: Path) -> bool:
-    names = weight_files(folder)
-    return bool(names) and all((folder / name).exists() for name in names)
 
 
 def _around_split(path: Path) -> Path | None:
@@ -72,7 +67,7 @@ def _around_split(path: Path) -> Path | None:
 
 def _mention_compressed_split(folder: Path) -> None:
     for name in SPLITS[1:]:
-        if (folder / name).is_dir() and not is_whole(folder):
+        if (folder / name).is_dir() and not has_weights(folder):
             say_once(
                 f"AirLLM has compressed {folder / name}, which Noria does not read; it needs the original"
             )

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import IO, Any
 
 from noria._core import NoriaError, format_size
-from noria.files import naming, sync_folder
+from noria.files import naming, sync_folder, user_path
 from noria.sizes import MiB
 
 FORMAT = "noria chat"
@@ -23,7 +23,7 @@ Message = dict[str, str]
 
 
 def real_path(path: Path) -> Path:
-    return Path(os.path.realpath(os.path.expanduser(path)))  # noqa: PTH111
+    return Path(os.path.realpath(user_path(path)))
 
 
 class SessionFile:

@@ -6,8 +6,8 @@ from contextlib import suppress
 from pathlib import Path
 
 from noria._core import NoriaError
-from noria.files import cache_folder, vocabulary_file
-from noria.locate import SPLITS, is_whole, locate, public_name
+from noria.files import cache_folder, has_weights, user_path, vocabulary_file
+from noria.locate import SPLITS, locate, public_name
 from noria.printable import printable
 from noria.settings import EngineSettings
 from noria.status import say_once
@@ -15,21 +15,17 @@ from noria.status import say_once
 Model = str | os.PathLike[str]
 
 
-def expanded(path: Model) -> Path:
-    return Path(os.path.expanduser(path)).absolute()  # noqa: PTH111 (Path raises for an unknown user)
-
-
 def with_split(model: Model, saving_path: Model, token: str | None = None) -> Model:
     """Returns `model`, or a folder of links to it and to the split if only that has its weights."""
-    saved = expanded(saving_path)
+    saved = user_path(saving_path).absolute()
     splits = [saved / name for name in SPLITS if (saved / name).is_dir()]
     if not splits:
         return model
     folder = locate(model, EngineSettings(), token, weights=False)
     # A split does not say which model it is of, so the model's own weights win.
-    if folder.is_file() or is_whole(folder):
+    if folder.is_file() or has_weights(folder):
         return model
-    on_hub = not expanded(model).exists()
+    on_hub = not user_path(model).exists()
     if on_hub and not vocabulary_file(folder):
         from noria.hub import HubModel
 
@@ -41,7 +37,7 @@ def with_split(model: Model, saving_path: Model, token: str | None = None) -> Mo
         _link_all(view, [*(path for path in folder.resolve().iterdir() if path.is_file()), *splits])
     except OSError as error:
         raise NoriaError(f"cannot link {model} to its split in {saved}: {error}") from None
-    if is_whole(view):
+    if has_weights(view):
         say_once(printable(f"taking the weights of {model} from AirLLM's split in {saved}"))
     elif on_hub:
         say_once(printable(f"AirLLM's split in {saved} is compressed or unfinished, so it is not used"))

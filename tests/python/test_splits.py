@@ -12,7 +12,7 @@ from safetensors.torch import load_file, save_file
 
 from mock_hub import serving
 from noria import LLM, AutoModel, NoriaError, train
-from support import edit_json, json_from, run_python, save_model, some_tokens
+from support import assert_refused, edit_json, json_from, run_noria, run_python, save_model, some_tokens
 
 TOKENS = some_tokens(12)
 INDEX = "model.safetensors.index.json"
@@ -270,3 +270,13 @@ def test_a_link_to_a_folder_and_a_folder_of_links_work(tiny, expected, tmp_path,
     shutil.copytree(tiny, tmp_path / "links", copy_function=os.symlink)
     monkeypatch.chdir(tmp_path / "links")
     assert opens(tmp_path / "link", expected) and opens(".", expected)
+
+
+def test_compress_deletes_nothing_beside_a_split(own_wide):
+    saved = split(own_wide)
+    delete(shards_of(own_wide))
+    files = sorted(saved.iterdir())
+    assert_refused(
+        run_noria("compress", own_wide, "--to", "8bit", "--delete-original", "--yes"), "AirLLM's split"
+    )
+    assert sorted(saved.iterdir()) == files

@@ -10,10 +10,11 @@ from noria.compression.copies import Copy
 from noria.compression.entry import compress
 from noria.compression.finding import find_source
 from noria.compression.levels import check_level
+from noria.files import user_path
 from noria.llm import LLM
 from noria.locate import SPLITS
 from noria.settings import EngineSettings
-from noria.splits import Model, expanded, with_split
+from noria.splits import Model, with_split
 from noria.status import say_once
 
 NUMBERED_LEVELS = {1: "8bit", 2: "4bit"}
@@ -73,7 +74,7 @@ def open_llm(
 
     token = options["hf_token"]
     settings = EngineSettings(**{name: options[name] for name in options.keys() & ENGINE_KEYWORDS})
-    saved = None if saving_path is None else expanded(saving_path)
+    saved = None if saving_path is None else user_path(saving_path).absolute()
     model = model if saved is None else with_split(model, saved, token)
     source = find_source(model, settings, token)
     out = saved and saved / Copy.cached(source.name, level).folder.name

@@ -1,7 +1,5 @@
 import json
-import os
 import sys
-from pathlib import Path
 from typing import Annotated
 
 from typer import Argument, Option, Typer
@@ -11,7 +9,7 @@ from noria.cli import options
 from noria.cli.report import columns
 from noria.compression.copies import Copy, Record
 from noria.compression.levels import check_level
-from noria.files import UnreadableError, cache_folder
+from noria.files import UnreadableError, cache_folder, user_path
 
 app = Typer(no_args_is_help=True, rich_markup_mode=None, help="Show or free the copies that Noria stored.")
 
@@ -70,7 +68,7 @@ def remove(
     if every == (model is not None):
         raise NoriaError("give either a model or --all")
     level = None if compression is None else check_level(compression)
-    names = {model, str(Path(os.path.expanduser(model)).resolve())} if model else set()  # noqa: PTH111
+    names = {model, str(user_path(model).resolve())} if model else set()
     chosen = [
         copy
         for copy, record in _stored(must_see_all=True)

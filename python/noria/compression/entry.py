@@ -13,7 +13,7 @@ from noria.compression.levels import LEVELS, check_level, level_of, plan_copy
 from noria.compression.source import Source
 from noria.compression.work import copy_side_files, verify, write_copy
 from noria.files import describe_error
-from noria.locate import locate
+from noria.locate import SPLITS, locate
 from noria.settings import EngineSettings
 
 
@@ -59,6 +59,10 @@ def compress(
     with _explaining_errors(model):
         source = find_source(model, settings, token)
         copy = Copy.cached(source.name, level) if out is None else Copy(out)
+        if delete_original and (split := source.folder / SPLITS[0]).exists():
+            raise NoriaError(
+                f"{split} is AirLLM's split, which is or needs the original; leave out --delete-original"
+            )
         if out is not None:
             copy.refuse_if_foreign()
         with _finished(copy, source, level, settings, ask, for_text=False) as record:
