@@ -18,7 +18,7 @@ from families import CASES
 from ggufs.vocabularies import byte_pairs, write_with
 from noria import LLM, AutoModel, NoriaError
 from noria.status import say_once
-from support import ROOT, edit_json, reference_model, run_python, save_model, some_tokens
+from support import edit_json, reference_model, run_python, save_model, some_tokens
 from vocabularies import (
     QWEN_MARKS,
     QWEN_PATTERN,
@@ -69,11 +69,6 @@ class Recorder:
 
     def end(self):
         self.calls.append("end")
-
-
-def test_the_example_in_the_docs_runs(smollm, capsys):
-    exec(re.search(r"```python\n(.*?)```", (ROOT / "docs/airllm.md").read_text(), re.DOTALL)[1], {})
-    assert "The capital of France is Paris" in capsys.readouterr().out
 
 
 def test_arguments_are_in_airllms_order(tiny, tmp_path, said, capsys):

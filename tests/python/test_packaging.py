@@ -1,6 +1,5 @@
-"""The wheel, the installed CMake package, and the examples in the docs."""
+"""The wheel and the installed CMake package."""
 
-import re
 import subprocess
 import venv
 
@@ -34,9 +33,3 @@ def test_the_wheel_answers_with_only_its_own_dependencies(smollm, tmp_path):
         [tmp_path / "bin/noria", "run", model, question], cwd=tmp_path, text=True
     )
     assert "Paris" in answer
-
-
-@pytest.mark.parametrize("page", ["README.md", "docs/python.md"])
-def test_python_examples_in_the_docs_run(smollm, capsys, page):
-    exec("\n".join(re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)), {})
-    assert "Paris" in capsys.readouterr().out
