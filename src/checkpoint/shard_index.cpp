@@ -12,7 +12,8 @@ namespace {
 namespace fs = std::filesystem;
 
 bool is_plain_name(const fs::path& name) {
-  return !name.empty() && name.is_relative() && name.string().find('\0') == std::string::npos &&
+  return !name.empty() && name.string().size() <= 255 && name.is_relative() &&
+         name.string().find('\0') == std::string::npos &&
          std::find(name.begin(), name.end(), "..") == name.end();
 }
 
