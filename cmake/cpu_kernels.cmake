@@ -1,9 +1,20 @@
 # Compiles the kernels once for each instruction set. src/backend/cpu/dispatch.cpp chooses at run time.
+
+# Always optimised, so that no shared inline function is left out of line with these instructions in it. That
+# does no harm where there is only one set. With sanitizers, forced inlining makes the build take many
+# minutes, so a harmless attribute takes its place.
+set(kernel_level -O3)
+if(NORIA_SANITIZE AND NORIA_ONLY_ISA)
+  set(kernel_level -Og -Dalways_inline=hot -Dflatten=hot -fno-sanitize-address-use-after-scope)
+endif()
+
 function(noria_cpu_kernels name primitives)
+  if(NORIA_ONLY_ISA AND NOT NORIA_ONLY_ISA STREQUAL name)
+    return()
+  endif()
   add_library(kernels_${name} OBJECT src/backend/cpu/kernels.cpp)
   noria_configure(kernels_${name})
-  # Always optimised, so that no shared inline function is left out of line with these instructions in it.
-  target_compile_options(kernels_${name} PRIVATE -O3 -fno-math-errno ${ARGN})
+  target_compile_options(kernels_${name} PRIVATE ${kernel_level} -fno-math-errno ${ARGN})
   target_compile_definitions(kernels_${name} PRIVATE
     NORIA_ISA=${name} NORIA_ISA_NAME="${name}" NORIA_KERNELS=${name}_kernels
     NORIA_SIMD_HEADER="backend/cpu/simd/${primitives}.h")
@@ -22,4 +33,12 @@ if(CMAKE_SYSTEM_PROCESSOR MATCHES "^(x86_64|AMD64|amd64)$")
 elseif(CMAKE_SYSTEM_PROCESSOR MATCHES "^(aarch64|arm64)$")
   noria_cpu_kernels(neon neon)
   noria_cpu_kernels(neondot neon -march=armv8.2-a+dotprod)
+endif()
+
+if(NORIA_ONLY_ISA)
+  if(NOT TARGET kernels_${NORIA_ONLY_ISA})
+    message(FATAL_ERROR "NORIA_ONLY_ISA is '${NORIA_ONLY_ISA}', which ${CMAKE_SYSTEM_PROCESSOR} does not have")
+  endif()
+  set_source_files_properties(src/backend/cpu/dispatch.cpp PROPERTIES
+                              COMPILE_DEFINITIONS NORIA_ONLY_ISA="${NORIA_ONLY_ISA}")
 endif()

@@ -109,6 +109,10 @@ std::string Config::choice(const std::string& key, const std::vector<std::string
 template <class T, class Check>
 std::vector<T> Config::list(const std::string& key, const Check& check, const std::string& kind) const {
   if (!has(key)) return {};
+  // Lists of numbers have an item for each layer or dimension, and some are read again for every layer.
+  constexpr size_t most_numbers = 4096;
+  if (std::is_arithmetic_v<T> && value(key).size() > most_numbers)
+    fail(location_, key, " has more than the limit of ", most_numbers, " items");
   const Json items = value(key).is_array() ? value(key) : Json::array({value(key)});
   if (!std::all_of(items.begin(), items.end(), check)) refuse(key, "not a list of " + kind);
   return items.get<std::vector<T>>();

@@ -6,15 +6,21 @@
 namespace noria {
 namespace {
 
-// Copying and printing a value recurse, so depth is checked before there is a value.
-void check_depth(std::string_view text, const std::string& source) {
+constexpr size_t most_values = size_t{1} << 19;
+
+// Copying and printing a value recurse, and it may take 30 times the memory of its text, so these are checked
+// before there is one.
+void check_limits(std::string_view text, const std::string& source) {
   size_t depth = 0;
+  size_t values = 0;
   bool quoted = false;
   for (size_t i = 0; i < text.size(); ++i) {
     const char c = text[i];
     if (c == '"') quoted = !quoted;
     if (c == '\\') ++i;
     if (quoted) continue;
+    if ((c == ',' || c == '{' || c == '[') && ++values > most_values)
+      fail(source, " holds more than the limit of ", most_values, " values");
     if (c == '}' || c == ']') depth = minus_or_zero(depth, 1);
     if ((c == '{' || c == '[') && ++depth > deepest_json) {
       fail(source, " nests deeper than the limit of ", deepest_json, " levels");
@@ -25,7 +31,7 @@ void check_depth(std::string_view text, const std::string& source) {
 }  // namespace
 
 Json parse_json_object(std::string_view text, const std::string& source) {
-  check_depth(text, source);
+  check_limits(text, source);
   Json value;
   try {
     value = Json::parse(text);

@@ -61,7 +61,12 @@ class Members {
   }
 
  private:
+  static constexpr size_t most_values = size_t{1} << 18;
+
   Json& place(Json value) {
+    values_ = open_.empty() ? 0 : values_ + 1;
+    if (values_ > most_values)
+      fail(source_, " has an entry with more than the limit of ", most_values, " values");
     if (open_.empty()) return member_ = std::move(value);
     Json& parent = *open_.back();
     return parent.is_array() ? parent.emplace_back(std::move(value)) : parent[inner_key_] = std::move(value);
@@ -100,6 +105,7 @@ class Members {
   bool wanted_ = false;  // Whether the parser is inside that object.
   std::string name_;
   Json member_;
+  size_t values_ = 0;        // Inside `member_`.
   std::vector<Json*> open_;  // The unfinished arrays and objects of `member_`.
   std::string inner_key_;
 };

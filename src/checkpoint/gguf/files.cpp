@@ -84,6 +84,9 @@ std::vector<GgufHeader> read_gguf_parts(const fs::path& first) {
     if (own.index("split.no", count) != index || own.index("split.count", 0) != count)
       fail(path.string(), " is not part ", index + 1, " of ", count, ", going by its header");
     tensors += parts.back().tensors.size();
+    if (tensors > GgufHeader::most_tensors)
+      fail(first.string(), " and its parts hold more than the limit of ", GgufHeader::most_tensors,
+           " tensors");
   }
   if (settings.index("split.tensors.count", tensors) != tensors)
     settings.refuse("split.tensors.count", concat("but its parts hold ", tensors));

@@ -130,8 +130,8 @@ GgufHeader::GgufHeader(const std::filesystem::path& path) : file_(std::make_shar
          version << 8 == 0 && version != 0 ? "big-endian" : concat("version ", version),
          "; Noria reads little-endian GGUF of versions 2 and 3");
   }
-  const size_t tensor_count = input.count(most_entries, "the number of tensors");
-  for (size_t left = input.count(most_entries, "the number of keys"); left > 0; --left) {
+  const size_t tensor_count = input.count(most_tensors, "the number of tensors");
+  for (size_t left = input.count(most_keys, "the number of keys"); left > 0; --left) {
     const std::string key = input.name();
     if (values.contains(key)) input.refuse("it lists the key ", excerpt(key), " twice");
     values[key] = read_value(input, key);

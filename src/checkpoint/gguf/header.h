@@ -12,7 +12,8 @@ namespace noria {
 class GgufHeader {
  public:
   static constexpr size_t largest_header = 256 * MiB;
-  static constexpr size_t most_entries = size_t{1} << 16;  // Of keys, and of tensors.
+  static constexpr size_t most_keys = size_t{1} << 16;
+  static constexpr size_t most_tensors = size_t{1} << 18;
   static constexpr size_t longest_list = size_t{1} << 22;
   static constexpr size_t longest_name = 1024;
   static constexpr size_t longest_text = 1 * MiB;
