@@ -9,6 +9,7 @@ import shutil
 import signal
 import sys
 from contextlib import closing
+from itertools import count
 from types import SimpleNamespace
 
 import pytest
@@ -386,3 +387,22 @@ def test_a_fault_at_any_call_loses_nothing(kind, place, tmp_path):
     if failures:
         pytest.fail("\n".join(failures), pytrace=False)
     assert errors or "NORIA_FAULTS_CALLS" in os.environ
+
+
+@pytest.mark.parametrize(
+    ("kind", "pattern"),
+    [(ResumedBatch, "*.job"), (ResumedTrain, "*/checkpoint-2/state.json"), (ResumedTrain, "*/training.json")],
+)
+def test_a_failed_read_is_never_taken_for_damage(kind, pattern, place):
+    command = kind(place)
+    start_afresh(place.work)
+    command.prepare()
+    [path] = place.work.glob(pattern)
+    for nth in count(1):
+        done = place.run(command.arguments(), fault := Fault("read", nth, "fails once"), only=path)
+        assert not re.search("damaged|move it away|--restart", done.stderr), done.stderr
+        if done.counts["read"] < nth:
+            break
+        if done.returncode:
+            check_error(done, fault, place.root)
+    assert nth > 1
