@@ -3,6 +3,7 @@
 import json
 import os
 from contextlib import closing
+from datetime import datetime
 
 import pytest
 
@@ -127,12 +128,12 @@ def test_the_record_of_a_compressed_copy(wide, tmp_path):
 
 def test_a_training_folder(tmp_path):
     folder = RunFolder(tmp_path)
-    folder.adopt({"--rank": 4}, restart=False)
+    folder.adopt({"--rank": 4}, datetime.now(), restart=False)
     saved = State(step=2, loss=1.5)
     folder.save(saved, lambda scratch: (scratch / "a.safetensors").write_bytes(b"weights"))
 
     def use():
-        folder.adopt({"--rank": 4}, restart=False)
+        folder.adopt({"--rank": 4}, folder.first_day(restart=False), restart=False)
         assert folder.resume() == saved
 
     fuzz_files(150, [tmp_path / "training.json", *folder.checkpoint(2).iterdir()], use)
