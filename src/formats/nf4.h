@@ -32,11 +32,15 @@ struct Nf4 {
 
     template <class Lanes>
     NORIA_SHARED void decode(size_t column, float* values) const {
-      const float scale = scale_of((first_value_ + column) >> block_shift_);
+      const float scale = scale_at(column);
       fill_run<Lanes, 4>(4, values, [&](auto, uint32_t first) {
         return Lanes::pick(levels_, fields<Lanes, 4, FieldOrder::pairs_swapped>(codes_ + column / 2, first)) *
                scale;
       });
+    }
+
+    NORIA_SHARED float scale_at(size_t column) const {
+      return scale_of((first_value_ + column) >> block_shift_);
     }
 
    private:

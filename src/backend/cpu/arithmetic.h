@@ -156,7 +156,7 @@ auto arithmetic_for() {
   if constexpr (BlockFormat<Stored> || HasBands<Stored>) {
     return ByteArithmetic < Stored::group_values,
            Simd::byte_dot == ByteDot::in_pairs ? Stored::codes : Codes::small > ();
-  } else if constexpr (std::is_same_v<Stored, Fp8>) {
+  } else if constexpr (std::is_same_v<Stored, Fp8> || std::is_same_v<Stored, Nf4>) {
     return ScaledArithmetic<uses_pairs<Stored>>();
   } else {
     return FloatArithmetic<uses_pairs<Stored>>();

@@ -23,7 +23,8 @@ constexpr size_t staged_values = 16 * KiB;
 constexpr Format operand_format(Format stored, Layout layout) {
   const bool has_own_product = stored.visit([&]<class Stored>(Stored) {
     if constexpr (HasBands<Stored>) return layout == Stored::stored_layout;
-    return PlainFormat<Stored> || (layout == Layout::output_major && !PackedFormat<Stored>);
+    const bool has_spans = !PackedFormat<Stored> || std::is_same_v<Stored, Nf4>;
+    return PlainFormat<Stored> || (layout == Layout::output_major && has_spans);
   });
   return has_own_product ? stored : Format::of<F32>();
 }

@@ -76,6 +76,8 @@ inline void multiply(const Product& product, Scratch& scratch) {
       multiply_spans<ArithmeticFor<Stored>>(decode_block_span<Stored>, product, scratch);
     } else if constexpr (std::is_same_v<Stored, Fp8>) {
       multiply_spans<ArithmeticFor<Stored>>(decode_fp8_span, product, scratch);
+    } else if constexpr (std::is_same_v<Stored, Nf4>) {
+      multiply_spans<ArithmeticFor<Stored>>(decode_nf4_span, product, scratch);
     }
   });
 }

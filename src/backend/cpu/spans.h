@@ -1,6 +1,7 @@
 #pragma once
 
 #include "backend/cpu/many_rows.h"
+#include "backend/cpu/staging.h"
 
 // Formats with scales. Each compiles only a function that decodes a span: one block of words
 // for `lanes` outputs. The products are shared by all formats with the same arithmetic.
@@ -22,6 +23,30 @@ inline void decode_fp8_span(const WeightView& weight, size_t output, size_t inpu
       scales[lane] = weight.scale_at(row_of(lane), input);
     const size_t shared_end = std::min(end, round_up(input + 1, weight.scales.columns));
     for (; input < shared_end; input += chunk_inputs, column += pitch) store(column, scales);
+  }
+}
+
+// Its levels are not integers, so they stay floats.
+[[gnu::flatten]] inline void decode_nf4_span(const WeightView& weight, size_t output, size_t input,
+                                             size_t end, uint32_t* column, size_t pitch) {
+  if (output >= weight.rows) return;  // No one keeps these lanes' sums.
+  const size_t rows = std::min(lanes, weight.rows - output);
+  const size_t runs = (end - input) / run_values;
+  const Plane& codes = weight.planes[0];
+  uint32_t* scales = column + ArithmeticFor<Nf4>::first_extra * pitch;
+  for (size_t lane = 0; lane < rows; ++lane) {
+    const Nf4::Row row(weight, output + lane);
+    for (size_t run = 0; run < runs; ++run)
+      scales[run * pitch + lane] = same_bits<uint32_t>(row.scale_at(input + run * run_values));
+  }
+  std::array<std::byte, 16 * sizeof(float)> levels;
+  memcpy(levels.data(), weight.planes[2].start, levels.size());
+  for (; input < end; input += run_values, column += run_values * pitch) {
+    Words words[4];
+    AllLanes::load_across(codes.row(output) + input / 2, codes.pitch.stride, rows, words);
+    unroll<run_values>([&](auto i) NORIA_INLINE {
+      store(column + i * pitch, Simd::pick(levels.data(), words[i / 8] >> (i % 8 ^ 1) * 4 & 15));
+    });
   }
 }
 
