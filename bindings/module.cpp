@@ -8,7 +8,11 @@
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
 
+#include <cstdio>
+#include <cstdlib>
 #include <cstring>
+#include <exception>
+#include <tuple>
 
 #include "base/sizes.h"
 #include "gguf.h"
@@ -29,6 +33,20 @@ namespace {
 
 using WithoutGil = nb::call_guard<nb::gil_scoped_release>;
 using Floats = nb::ndarray<float, nb::c_contig, nb::device::cpu>;
+
+// A destructor cannot pass on a failed allocation, and nlohmann/json's allocates. That ends the process as
+// any other error of a command does, and not with a core dump.
+const std::terminate_handler earlier_handler = std::set_terminate([] {
+  try {
+    if (const std::exception_ptr cause = std::current_exception()) std::rethrow_exception(cause);
+  } catch (const std::bad_alloc&) {
+    std::ignore = std::fputs("noria: the machine ran out of memory\n", stderr);
+    std::_Exit(EXIT_FAILURE);
+  } catch (...) {
+    earlier_handler();
+  }
+  earlier_handler();
+});
 
 // A message may quote a file name or a header that is not UTF-8.
 void raise_message(void* type, const char* message) {

@@ -118,6 +118,8 @@ class ChatTemplate:
         opens_turn: bool = True,
     ) -> str:
         """Returns the conversation, ready for the assistant's next turn if it `opens_turn`."""
+        if not self._source.strip():
+            raise NoriaError(f"the chat template in {self._origin.name} is empty; --raw goes without one")
         if tools and "tools" not in self._source:
             raise NoriaError("this model's chat template has no place for tools")
         switch = {} if think is None else self._thinking_switch(think)

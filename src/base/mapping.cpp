@@ -4,11 +4,7 @@
 #include <unistd.h>
 
 #include <cerrno>
-#include <cstdio>
-#include <cstdlib>
-#include <exception>
 #include <system_error>
-#include <tuple>
 #include <utility>
 
 #include "base/fail.h"
@@ -16,20 +12,6 @@
 
 namespace noria {
 namespace {
-
-// A destructor cannot pass on a failed allocation, and nlohmann/json's allocates. That ends the process as
-// any other error of a command does, and not with a core dump.
-const std::terminate_handler earlier_handler = std::set_terminate([] {
-  try {
-    if (const std::exception_ptr cause = std::current_exception()) std::rethrow_exception(cause);
-  } catch (const std::bad_alloc&) {
-    std::ignore = std::fputs("noria: the machine ran out of memory\n", stderr);
-    std::_Exit(EXIT_FAILURE);
-  } catch (...) {
-    earlier_handler();
-  }
-  earlier_handler();
-});
 
 std::byte* map(void* address, size_t bytes, int protection) {
   const int flags = MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE | (address != nullptr ? MAP_FIXED : 0);

@@ -1,5 +1,7 @@
 #include "checkpoint/json.h"
 
+#include <algorithm>
+
 #include "base/fail.h"
 #include "base/file.h"
 
@@ -36,7 +38,9 @@ Json parse_json_object(std::string_view text, const std::string& source) {
   try {
     value = Json::parse(text);
   } catch (const Json::parse_error& error) {
-    fail(source, " is not valid UTF-8 JSON: error at byte ", error.byte);
+    const std::string_view before = text.substr(0, minus_or_zero(error.byte, 1));
+    fail(source, " is not valid UTF-8 JSON: error at byte ", error.byte, ", on line ",
+         1 + std::count(before.begin(), before.end(), '\n'));
   } catch (const Json::out_of_range&) {
     fail(source, " holds a number that is too large");
   }

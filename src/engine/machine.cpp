@@ -3,6 +3,7 @@
 #include <atomic>
 #include <cstring>
 #include <future>
+#include <system_error>
 
 #include "backend/cpu/kernels.h"
 #include "base/clock.h"
@@ -20,13 +21,17 @@ namespace {
 template <class Work>
 double measure_rate(unsigned threads, double seconds, const Work& work) {
   const double start = now();
+  const auto repeat = [&](unsigned thread) {
+    size_t count = work(thread);
+    while (now() < start + seconds) count += work(thread);
+    return count;
+  };
   std::vector<std::future<size_t>> counts;
-  for (unsigned thread = 0; thread < threads; ++thread) {
-    counts.push_back(std::async(std::launch::async, [&, thread] {
-      size_t count = work(thread);
-      while (now() < start + seconds) count += work(thread);
-      return count;
-    }));
+  try {
+    for (unsigned thread = 0; thread < threads; ++thread)
+      counts.push_back(std::async(std::launch::async, repeat, thread));
+  } catch (const std::system_error& error) {
+    fail("cannot start ", threads, " threads: ", error.what());
   }
   size_t total = 0;
   for (auto& count : counts) total += count.get();
