@@ -31,7 +31,11 @@ def open_database(path: Path, layout: Layout, shown: Path) -> Iterator[sqlite3.C
     try:
         with closing(sqlite3.connect(path, timeout=0, isolation_level=None)) as database:
             database.executescript("PRAGMA locking_mode = EXCLUSIVE; BEGIN EXCLUSIVE; COMMIT")
-            if database.execute("SELECT 1 FROM sqlite_master").fetchone() is None:
+            try:
+                is_new = database.execute("SELECT 1 FROM sqlite_master").fetchone() is None
+            except UnicodeDecodeError:  # SQLite's own message quotes the damaged part.
+                raise NoriaError(f"{path} is damaged; move it away to start afresh") from None
+            if is_new:
                 database.executescript(f"""
                     BEGIN;
                     PRAGMA application_id = {layout.application_id};

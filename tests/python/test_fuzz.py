@@ -2,15 +2,17 @@
 
 import json
 import os
+import sqlite3
 from contextlib import closing
 from datetime import datetime
 
 import pytest
 
+from batches import batch, write_rows
 from compressed import make_copy
 from ggufs.vocabularies import byte_pairs, pieces
 from ggufs.writing import write
-from mutating import damaged_json, fuzz, fuzz_files
+from mutating import ODD, damaged_json, fuzz, fuzz_files
 from noria import NoriaError
 from noria.compression.copies import RECORD, Copy
 from noria.session_file import END_OF_TEXT, SessionFile
@@ -150,3 +152,30 @@ def test_a_vocabulary_is_a_file_of_bounded_size(tmp_path, name):
         file.truncate(256 * 2**20 + 1)
     with pytest.raises(NoriaError, match="larger than the limit"):
         Tokenizer(tmp_path)
+
+
+def test_the_state_of_a_batch_job(tiny, tmp_path):
+    source, output, state = tmp_path / "in.jsonl", tmp_path / "out.jsonl", tmp_path / "out.jsonl.job"
+    write_rows(source, [{"prompt": "a"}] * 3)
+    command = [tiny, source, output, "--max-tokens", 1, "--threads", 1]
+    batch(*command, "--limit", 2)
+    original = state.read_bytes()
+    used = [offset for offset, byte in enumerate(original) if byte]
+
+    def attempt(chance):
+        output.unlink(missing_ok=True)
+        if chance.random() < 0.3:
+            offset = chance.choice(used)
+            state.write_bytes(original[:offset] + chance.randbytes(1) + original[offset + 1 :])
+        else:
+            state.write_bytes(original)
+            column = chance.choice(["value", "value", "value", "data", "is_cut", "tokens", "preview"])
+            odd = json.dumps(chance.choice(ODD))
+            with closing(sqlite3.connect(state)) as database, database:
+                database.execute(
+                    f"UPDATE {'facts' if column == 'value' else 'results'} SET {column} = ? WHERE rowid = ?",
+                    (chance.choice([odd, odd, odd[:-1], odd.encode(), None, 1e999]), chance.randrange(1, 6)),
+                )
+        batch(*command, "--limit", 3)
+
+    fuzz(30, attempt)

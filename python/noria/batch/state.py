@@ -3,8 +3,10 @@
 import json
 import sqlite3
 from collections.abc import Iterator, Sequence
+from datetime import datetime
 from typing import Any, NamedTuple
 
+from noria._core import NoriaError
 from noria.batch.results import Result
 from noria.database import Layout
 
@@ -18,6 +20,10 @@ LAYOUT = Layout(
     elsewhere="name another output",
 )
 PREVIEW_CHARACTERS = 300
+FACTS = {"identity": dict, "stamps": dict, "header": str, "model_name": str, "today": str}
+ODD_RESULTS = """
+    SELECT 1 FROM results WHERE typeof(data) != 'blob' OR typeof(error) NOT IN ('text', 'null')
+    OR typeof(is_cut) != 'integer' OR typeof(tokens) != 'integer' OR typeof(preview) != 'text'"""
 
 
 class Totals(NamedTuple):
@@ -32,6 +38,22 @@ class State:
         self._database = database
         # A result is on the disk before it is in the output, so the output is never ahead.
         database.execute("PRAGMA synchronous = FULL")
+        if not self._is_sound():
+            path = database.execute("PRAGMA database_list").fetchone()[2]
+            raise NoriaError(f"{path} is damaged; move it away to start afresh")
+
+    def _is_sound(self) -> bool:
+        """SQLite checks its own structure, but not the values in it."""
+        try:
+            facts = {name: self.fact(name) for name in FACTS}
+            if all(value is None for value in facts.values()):
+                return self.totals().rows == 0
+            datetime.fromisoformat(facts["today"])
+            facts["header"].encode()
+            odd = self._database.execute(ODD_RESULTS).fetchone()
+        except (AttributeError, OverflowError, RecursionError, TypeError, ValueError):
+            return False
+        return odd is None and all(type(facts[name]) is kind for name, kind in FACTS.items())
 
     def fact(self, name: str) -> Any:
         row = self._database.execute("SELECT value FROM facts WHERE name = ?", (name,)).fetchone()
