@@ -32,18 +32,20 @@ inline void decode_fp8_span(const WeightView& weight, size_t output, size_t inpu
   if (output >= weight.rows) return;  // No one keeps these lanes' sums.
   const size_t rows = std::min(lanes, weight.rows - output);
   const size_t runs = (end - input) / run_values;
+  const size_t first = weight.first_column + input;
   const Plane& codes = weight.planes[0];
   uint32_t* scales = column + ArithmeticFor<Nf4>::first_extra * pitch;
   for (size_t lane = 0; lane < rows; ++lane) {
     const Nf4::Row row(weight, output + lane);
     for (size_t run = 0; run < runs; ++run)
-      scales[run * pitch + lane] = same_bits<uint32_t>(row.scale_at(input + run * run_values));
+      scales[run * pitch + lane] = same_bits<uint32_t>(row.scale_at(first + run * run_values));
   }
   std::array<std::byte, 16 * sizeof(float)> levels;
   memcpy(levels.data(), weight.planes[2].start, levels.size());
-  for (; input < end; input += run_values, column += run_values * pitch) {
+  for (size_t run = 0; run < runs; ++run, column += run_values * pitch) {
     Words words[4];
-    AllLanes::load_across(codes.row(output) + input / 2, codes.pitch.stride, rows, words);
+    AllLanes::load_across(codes.row(output) + (first + run * run_values) / 2, codes.pitch.stride, rows,
+                          words);
     unroll<run_values>([&](auto i) NORIA_INLINE {
       store(column + i * pitch, Simd::pick(levels.data(), words[i / 8] >> (i % 8 ^ 1) * 4 & 15));
     });
