@@ -103,13 +103,21 @@ def test_config_and_type_are_the_models(model, reference):
         ({"compression": 3}, NoriaError, "compression"),
         ({"compression": True}, NoriaError, "compression"),
         ({"install_hooks": False}, NoriaError, "noria.train"),
-        ({"temperature": 1}, TypeError, "temperature"),
-        ({"trust_remote_code": True}, TypeError, "trust_remote_code"),
+        ({"temperature": 1}, TypeError, "temperature; generate"),
+        ({"trust_remote_code": True}, TypeError, "trust_remote_code; Noria never runs"),
+        ({"colour": 1}, TypeError, "takes no colour$"),
     ],
 )
 def test_the_constructor_refuses_by_name(tiny, keywords, kind, phrase):
     with pytest.raises(kind, match=phrase):
         AutoModel.from_pretrained(tiny, **keywords)
+
+
+def test_other_ways_to_open_or_move_a_model_point_to_from_pretrained(tiny, model):
+    with pytest.raises(TypeError, match="from_pretrained"):
+        AutoModel(tiny)
+    with pytest.raises(AttributeError, match="from_pretrained's device"):
+        model.to("cuda")
 
 
 @pytest.mark.parametrize(("number", "level"), [(1, "8bit"), (2, "4bit")])
@@ -127,6 +135,22 @@ def test_a_copy_goes_to_the_saving_path_and_replaces_the_original_if_asked(own_w
         model = AutoModel.from_pretrained(own_wide, **keywords, delete_original=True)
         assert not list(own_wide.glob("*.safetensors"))
         assert torch.equal(model(**BATCH).logits, first(**BATCH).logits)
+
+
+def test_a_model_whose_weights_were_deleted_names_their_copy(own_wide, said):
+    copy = AutoModel.from_pretrained(own_wide, compression=1, delete_original=True).llm.folder
+    assert str(copy) in said()
+    with pytest.raises(
+        NoriaError, match=re.escape(f"{copy}; run that folder, or ask for compression to 8bit")
+    ):
+        AutoModel.from_pretrained(own_wide)
+
+
+def test_the_tokenizer_has_the_adapters_template(tiny, tmp_path):
+    adapter = random_adapter(tiny, tmp_path / "lora")
+    (adapter / "chat_template.jinja").write_text("Tuned: {{ messages[0].content }}")
+    tokenizer = AutoModel.from_pretrained(tiny, adapter=adapter).tokenizer
+    assert tokenizer.apply_chat_template([{"role": "user", "content": "Hi"}], tokenize=False) == "Tuned: Hi"
 
 
 def test_an_adapter_matches_peft(tiny, reference, tmp_path):
@@ -393,6 +417,31 @@ def test_generate_refuses_by_name(model, keywords, kind, phrase):
         model.generate(**{"input_ids": IDS} | keywords)
 
 
+def test_a_refused_call_ends_its_stream(model):
+    streamer = transformers.TextIteratorStreamer(model.tokenizer, timeout=5)
+    with pytest.raises(NoriaError, match="num_beams"):
+        model.generate(IDS, streamer=streamer, num_beams=2)
+    assert "".join(streamer) == ""
+
+
+def test_a_length_criterion_takes_the_place_of_the_default_limit(model, reference):
+    criteria = transformers.StoppingCriteriaList([transformers.MaxLengthCriteria(50)])
+    ours, theirs = (
+        each.generate(IDS[1:2], stopping_criteria=criteria, eos_token_id=None) for each in (model, reference)
+    )
+    assert ours.shape == theirs.shape == (1, 50)
+
+
+@pytest.mark.parametrize("normalize", [False, True])
+def test_transition_scores_match_transformers(model, reference, normalize):
+    def scores(each):
+        output = each.generate(**BATCH, **USUAL, **WATCHED, eos_token_id=None)
+        assert output.attentions is None
+        return each.compute_transition_scores(output.sequences, output.scores, normalize_logits=normalize)
+
+    torch.testing.assert_close(scores(model), scores(reference), **CLOSE)
+
+
 def test_options_at_rest_are_accepted(model, plain):
     idle = {"num_beams": 1, "early_stopping": True, "use_cache": False, "temperature": 0.1, "top_p": None}
     assert model.generate(**BATCH, **USUAL, **idle, token_type_ids=IDS * 0)[:, 9:].tolist() == plain
@@ -440,6 +489,18 @@ def test_a_loop_over_past_key_values_computes_each_token_once(tiny):
     assert torch.equal(last.logits, model(answer.sequences).logits[:, -1:])
 
 
+@pytest.mark.parametrize("name", ["past_key_values", "cache"])
+def test_calls_extend_the_past_that_they_are_given(model, name):
+    ids = torch.tensor([some_tokens(12)])
+    past = {name: getattr(model(ids[:, :5]), name)}
+    model(ids[:, 5:9], **past)
+    assert torch.equal(model(ids[:, 9:11], **past).logits, model(ids).logits[:, 9:11])
+    with pytest.raises(NoriaError, match="input_ids must be whole"):
+        model.generate(ids[:, 11:], **past)
+    answer = model.generate(ids, max_new_tokens=3, **past)
+    assert torch.equal(model(answer[:, -1:], **past).logits, model(answer).logits[:, -1:])
+
+
 @pytest.mark.parametrize(
     ("keywords", "phrase"),
     [
@@ -467,7 +528,8 @@ def test_the_tokenizer_is_transformers_and_needs_no_card(model, tiny, tmp_path):
     ):
         assert torch.equal(ids, expected)
     chat = tokenizer.apply_chat_template([{"role": "user", "content": "Hi"}], return_tensors="pt").to("cuda")
-    assert model.generate(chat, max_new_tokens=1).shape[1] == chat.input_ids.shape[1] + 1
+    assert model.generate(chat, max_new_tokens=1).cuda().shape[1] == chat.input_ids.shape[1] + 1
+    assert (repr(ids), f"{ids[0, 0]:4d}") == (repr(expected), f"{expected[0, 0]:4d}")
 
     torch.save(ids, tmp_path / "ids.pt")
     assert torch.equal(torch.load(tmp_path / "ids.pt", weights_only=True), expected)

@@ -160,7 +160,7 @@ def test_out_never_overwrites_other_files(wide, own_wide, tmp_path):
     assert digests(own_wide) == before
     out = make_copy(own_wide, "4bit", tmp_path / "out")
     for source, level in ((wide, "4bit"), (own_wide, "8bit")):
-        with pytest.raises(NoriaError, match="holds a 4bit copy"):
+        with pytest.raises(NoriaError, match="holds the 4bit copy"):
             make_copy(source, level, out)
     (out / "README.md").write_text("mine")
     (own_wide / "README.md").write_text("the model's")

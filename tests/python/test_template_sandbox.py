@@ -160,6 +160,12 @@ def test_a_template_cannot_hang(source, monkeypatch):
         render(BIG + source)
 
 
+def test_a_template_has_time_to_compare_each_pair_of_messages(monkeypatch):
+    monkeypatch.setattr(meter, "SECONDS", 0)
+    monkeypatch.setattr(meter, "SECONDS_PER_CHARACTER", 0)
+    assert render("{% for message in messages %}.{% endfor %}", MESSAGES * 1000) == "." * 2000
+
+
 @pytest.mark.parametrize(
     ("source", "phrase"),
     [

@@ -23,6 +23,13 @@ class HostTensor(torch.Tensor):  # type: ignore[misc]
             keywords["device"] = "cpu"
         return super().to(*arguments, **keywords)
 
+    def __repr__(self, **keywords: Any) -> str:
+        return repr(self.as_subclass(torch.Tensor))
+
+    def __format__(self, specification: str) -> str:
+        """PyTorch formats only its own class as a number."""
+        return format(self.as_subclass(torch.Tensor), specification)
+
     def __reduce_ex__(self, protocol: Any) -> Any:
         """What is saved or copied is a plain tensor."""
         return self.as_subclass(torch.Tensor).__reduce_ex__(protocol)

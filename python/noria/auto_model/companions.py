@@ -42,8 +42,15 @@ def load_tokenizer(llm: LLM) -> Any:
         tokenizer = OwnTokenizer(own, path, llm.plan.vocabulary)
     else:
         tokenizer = _from_pretrained(transformers.AutoTokenizer, path)
+    if own.template_source:
+        tokenizer.chat_template = _templates(tokenizer.chat_template, own.template_source)
     tokenizer.__class__ = _with_host_tensors(type(tokenizer))
     return tokenizer
+
+
+def _templates(published: Any, source: str) -> Any:
+    """An adapter's template takes the place of the model's."""
+    return published if isinstance(published, dict) and source in published.values() else source
 
 
 def _on_host(encoded: Any) -> Any:

@@ -19,9 +19,9 @@ def forward(llm: LLM, input_ids: Any, attention_mask: Any, keywords: dict[str, A
     keywords = keywords | {"attention_mask": attention_mask}
     inputs = Inputs(input_ids, keywords)
     batch, width = inputs.ids.shape
-    past = _past_rows(keywords.pop("past_key_values", None), batch)
+    past = Past.take(keywords, batch)
     if (mask := keywords.pop("attention_mask")) is not None:
-        inputs.apply_mask(mask, after_past=any(past))
+        inputs.apply_mask(mask, after_past=any(past.rows))
     kept = min(whole_number("logits_to_keep", keywords.pop("logits_to_keep", 0)) or width, width)
     labels = keywords.pop("labels", None)
     if labels is not None:
@@ -31,27 +31,20 @@ def forward(llm: LLM, input_ids: Any, attention_mask: Any, keywords: dict[str, A
     as_tuple = keywords.pop("return_dict", None) is False
     refuse_lacking(keywords, known={"use_cache"})
 
-    rows = [earlier + prompt for earlier, prompt in zip(past, inputs.prompts(), strict=True)]
+    rows = [earlier + prompt for earlier, prompt in zip(past.rows, inputs.prompts(), strict=True)]
     places = [_real_places(row, width - kept) for row in inputs.mask]
     requests = {index: llm.prepare(row, max_tokens=0) for index, row in enumerate(rows) if places[index]}
     logits = np.zeros((batch, kept, llm.plan.vocabulary), np.float32)
     llm._complete(
         llm.start(request, logits=logits[index, places[index]]) for index, request in requests.items()
     )
+    past.rows = rows
     output = Output(
         loss=None if labels is None else inputs.like(_loss(logits, labels, inputs.mask)),
         logits=inputs.like(logits),
-        past_key_values=Past(rows),
+        past_key_values=past,
     )
     return output.to_tuple() if as_tuple else output
-
-
-def _past_rows(past: Any, batch: int) -> list[list[int]]:
-    if past is None:
-        return [[] for _ in range(batch)]
-    if not isinstance(past, Past) or len(past.rows) != batch:
-        raise NoriaError("past_key_values must come from a call of this model with as many rows")
-    return past.rows
 
 
 def _real_places(mask: npt.NDArray[np.bool_], first: int) -> slice | None:

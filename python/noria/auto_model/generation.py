@@ -33,9 +33,8 @@ class Generation:
         self._llm = llm
         self._inputs = inputs = Inputs(first, keywords)
         mask = keywords.pop("attention_mask", None)
-        # The ids are whole, so the engine finds the KV by them.
-        if not isinstance(keywords.pop("past_key_values", None), Past | None):
-            raise NoriaError("past_key_values must come from a call of this model")
+        self._past = Past.take(keywords, len(inputs.ids))
+        self._criteria: list[Any] = list(keywords.pop("stopping_criteria") or ())
         self._settings = settings = options.resolve(own, config, keywords)
 
         ends = as_list(settings.get("eos_token_id", []))
@@ -47,21 +46,22 @@ class Generation:
             inputs.apply_mask(mask)
         elif padding != -1 and padding not in self._ends:
             inputs.mask &= inputs.ids != padding
+        # The engine finds the KV by the ids.
+        if any(row[: len(past)] != past for row, past in zip(inputs.prompts(), self._past.rows, strict=True)):
+            raise NoriaError("input_ids must be whole, and begin with the tokens of past_key_values")
 
         copies = whole_number("num_return_sequences", settings.get("num_return_sequences", 1), least=1)
         if copies > 1 and not settings.get("do_sample"):
             raise NoriaError("num_return_sequences above 1 needs do_sample=True")
         inputs.repeat(copies)
         self._most_tokens = self._limit()
-        self._criteria: list[Callable[[Any, Any], Any]] = []
         self._processors: list[processors.Processor] | None = None
         """None while the engine needs no help to pick tokens. It can then draft them."""
         as_dict = settings.get("return_dict_in_generate")
         self._scores: tuple[Any, ...] | None = () if as_dict and settings.get("output_scores") else None
         self._logits: tuple[Any, ...] | None = () if as_dict and settings.get("output_logits") else None
 
-    def add_criteria(self, criteria: Iterable[Any], tokenizer: Callable[[], Any]) -> None:
-        self._criteria += criteria
+    def add_criteria(self, tokenizer: Callable[[], Any]) -> None:
         if "max_time" in self._settings:
             end = time.monotonic() + real_number("max_time", self._settings["max_time"])
             self._criteria.append(lambda ids, scores: time.monotonic() > end)
@@ -84,8 +84,6 @@ class Generation:
             (len(ids), 0 if self._processors is None else self._llm.plan.vocabulary), np.float32
         )
         with ExitStack() as stack:
-            if streamer is not None:
-                stack.callback(streamer.end)  # Whatever happens, since another thread may wait for it.
             streams = self._start(logits, stack)
             if streamer is not None:
                 streamer.put(_for_callback(ids))
@@ -96,19 +94,25 @@ class Generation:
                 self._drop_ended(ids, going)
                 if streamer is not None:
                     streamer.put(_for_callback(tokens))
-        if not self._settings.get("return_dict_in_generate"):
-            return inputs.like_ids(ids)
         made = ids.shape[1] - inputs.ids.shape[1]
         rows = zip(inputs.prompts(), streams, strict=True)
+        self._past.rows = [(prompt + stream.token_ids[:made])[:-1] for prompt, stream in rows]
+        if not self._settings.get("return_dict_in_generate"):
+            return inputs.like_ids(ids)
         return Output(
             sequences=inputs.like_ids(ids),
             scores=self._scores,
             logits=self._logits,
-            past_key_values=Past([(prompt + stream.token_ids[:made])[:-1] for prompt, stream in rows]),
+            past_key_values=self._past,
         )
 
     def _limit(self) -> int:
         settings, width = self._settings, len(self._inputs.ids[0])
+        transformers = sys.modules.get("transformers")
+        # The caller's own criterion takes the place of the options.
+        for criterion in self._criteria:
+            if transformers and type(criterion) is transformers.MaxLengthCriteria:
+                settings = {"max_length": criterion.max_length}
         if "max_new_tokens" in settings or "max_length" not in settings:
             return whole_number("max_new_tokens", settings.get("max_new_tokens", options.DEFAULT_NEW_TOKENS))
         if (length := whole_number("max_length", settings["max_length"])) <= width:

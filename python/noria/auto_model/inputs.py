@@ -81,8 +81,10 @@ class Inputs:
 
     def like_ids(self, ids: npt.NDArray[np.int64]) -> Any:
         """For the ids with more on their right."""
+        if self.device is not None:
+            return self.tensor(ids).as_subclass(type(self._given))
         if not isinstance(self._given, list | tuple):
-            return self.like(ids)
+            return ids
         width = self.ids.shape[1]
         return [row[width - length :].tolist() for row, length in zip(ids, self._lengths, strict=True)]
 

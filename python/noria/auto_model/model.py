@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import sys
 from collections.abc import Iterable
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
@@ -14,10 +15,13 @@ if TYPE_CHECKING:
 
 # AirLLM's attributes that stand for PyTorch modules.
 MODULES = ("model", "layers", "layer_names", "layer_names_dict")
+MOVES = ("to", "cuda", "cpu", "half", "bfloat16", "float")
 
 
 class AutoModel:
     def __init__(self, llm: LLM) -> None:
+        if not isinstance(llm, LLM):
+            raise TypeError("open a model with AutoModel.from_pretrained")
         self.llm = llm
         self.model_local_path = llm.folder
         self.checkpoint_path = str(llm.folder)
@@ -130,19 +134,35 @@ class AutoModel:
         from noria.auto_model.generation import Generation
 
         own = self.generation_config.to_dict() if "generation_config" in vars(self) else None
-        generation = Generation(
-            self.llm,
-            inputs,
-            self._published_settings if own is None else own,
-            generation_config,
-            keywords | {"prefix_allowed_tokens_fn": prefix_allowed_tokens_fn},
-        )
-        generation.add_criteria(stopping_criteria or (), lambda: tokenizer or self.tokenizer)
-        generation.add_processors(logits_processor or ())
-        result = generation.run(streamer)
+        keywords |= {
+            "prefix_allowed_tokens_fn": prefix_allowed_tokens_fn,
+            "stopping_criteria": stopping_criteria,
+        }
+        try:
+            generation = Generation(
+                self.llm,
+                inputs,
+                self._published_settings if own is None else own,
+                generation_config,
+                keywords,
+            )
+            generation.add_criteria(lambda: tokenizer or self.tokenizer)
+            generation.add_processors(logits_processor or ())
+            result = generation.run(streamer)
+        finally:
+            if streamer is not None:
+                streamer.end()  # Whatever happens, since another thread may wait for it.
         if self.profiling_mode:
             self.profiler.print_profiling_time()
         return result
+
+    def compute_transition_scores(
+        self, sequences: Any, scores: Any, *, normalize_logits: bool = False
+    ) -> Any:
+        """The score that each new token had, from the tensors of `generate`."""
+        steps = zip(scores, sequences[:, -len(scores) :].T[..., None], strict=True)
+        chosen = [(own.log_softmax(1) if normalize_logits else own).gather(1, ids) for own, ids in steps]
+        return sys.modules["torch"].cat(chosen, 1)
 
     def forward(self, input_ids: Any = None, attention_mask: Any = None, **keywords: Any) -> Any:
         """As in transformers: `logits`, `past_key_values` and, given `labels`, `loss`."""
@@ -154,6 +174,8 @@ class AutoModel:
 
     def __getattr__(self, name: str) -> Any:
         reason = ": Noria has no PyTorch modules" if name in MODULES else ""
+        if name in MOVES:
+            reason = ": the model stays where from_pretrained's device and compression put it"
         raise AttributeError(f"AutoModel has no attribute {name!r}{reason}")
 
     @cached_property

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from noria._core import NoriaError
+from noria.auto_model.options import KNOWN
 from noria.compression.copies import Copy
 from noria.compression.entry import compress
 from noria.compression.finding import find_source
@@ -21,13 +22,25 @@ NUMBERED_LEVELS = {1: "8bit", 2: "4bit"}
 TYPES = ("float16", "bfloat16", "float32")
 ENGINE_KEYWORDS = {field.name for field in fields(EngineSettings)}
 
+# For keywords of transformers that AirLLM lacks too.
+ADVICE = {
+    "trust_remote_code": "Noria never runs a checkpoint's code, and needs none",
+    "torch_dtype": "give dtype",
+    "device_map": "give device",
+    "token": "give hf_token",
+    "load_in_4bit": "give compression='4bit'",
+    "load_in_8bit": "give compression='8bit'",
+}
+
 # AirLLM's default, which says no more than "the fastest there is", and a device that Noria does not use.
 ANY_DEVICE = ("auto", "cuda", "cuda:0", "mps", "mps:0")
 
 
 def check_keywords(options: dict[str, Any], install_hooks: bool) -> None:
     if unknown := sorted(options.keys() - ENGINE_KEYWORDS - {"on_progress"}):
-        raise TypeError(f"from_pretrained takes no {unknown[0]}; generate() has the generation options")
+        name = unknown[0]
+        advice = "generate() has the generation options" if name in KNOWN else ADVICE.get(name)
+        raise TypeError(f"from_pretrained takes no {name}" + (f"; {advice}" if advice else ""))
     if not install_hooks:
         raise NoriaError("install_hooks=False serves AirLLM's trainers; use noria.train or noria.Trainer")
 

@@ -12,7 +12,7 @@ from noria.compression.finding import Model, find_source, is_current
 from noria.compression.levels import LEVELS, check_level, level_of, plan_copy
 from noria.compression.source import Source
 from noria.compression.work import copy_side_files, verify, write_copy
-from noria.files import describe_error
+from noria.files import describe_error, has_weights
 from noria.locate import SPLITS, locate
 from noria.settings import EngineSettings
 
@@ -27,7 +27,9 @@ def prepare(
 ) -> Path:
     """As `locate`, but if the settings ask for compression it returns a copy, which it makes if need be."""
     if settings.compression is None:
-        return _refuse_if_partial(locate(model, settings, token, ask=ask, for_text=for_text))
+        folder = locate(model, settings, token, ask=ask, for_text=for_text)
+        _refuse_if_replaced(folder)
+        return _refuse_if_partial(folder)
     level = check_level(settings.compression)
     with _explaining_errors(model):
         source = find_source(model, settings, token)
@@ -94,7 +96,7 @@ def _delete_original(copy: Copy, record: Record, source: Source, family: str | N
         for each, own in left:
             own.stamps |= source.stamps()  # The same weights in another format may now come to the fore.
             each.save(own)
-    print(f"Verified the copy, and deleted {freed} of original weights", file=sys.stderr)
+    print(f"Verified the copy in {copy.folder}, and deleted {freed} of original weights", file=sys.stderr)
 
 
 @contextmanager
@@ -106,7 +108,7 @@ def _finished(
         record = copy.read() or Record(source.name, level)
         if (record.model, record.level) != (source.name, level):
             raise NoriaError(
-                f"{copy.folder} holds a {record.level} copy of {record.model}; give another folder"
+                f"{copy.folder} holds the {record.level} copy of {record.model}; give another folder"
             )
         if is_current(copy, record, source):
             copy.clear_scratch()
@@ -129,6 +131,16 @@ def _finished(
                     copy.remove(record, keep_folder=existed)
                 raise
         yield record
+
+
+def _refuse_if_replaced(folder: Path) -> None:
+    for level in LEVELS:
+        copy = Copy.cached(str(folder.resolve()), level)
+        if copy.folder.exists() and not has_weights(folder) and (own := copy.read()) and own.original_deleted:
+            raise NoriaError(
+                f"the weights of {folder} were deleted for their copy in {copy.folder}; "
+                f"run that folder, or ask for compression to {level}"
+            )
 
 
 def _refuse_if_partial(folder: Path) -> Path:

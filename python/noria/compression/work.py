@@ -132,7 +132,7 @@ def _announce(copy: Copy, record: Record, source: Source, layout: _core.Compress
     free = shutil.disk_usage(copy.folder).free + (sum(record.sizes.values()) if outdated else 0)
     if needed > free:
         raise NoriaError(
-            f"a {record.level} copy of {source.name} needs {format_size(needed)} of disk, "
+            f"the {record.level} copy of {source.name} needs {format_size(needed)} of disk, "
             f"but {copy.folder.parent} has {format_size(free)} free; "
             "free some, or choose a larger disk with --out or NORIA_CACHE"
         )

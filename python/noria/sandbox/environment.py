@@ -148,7 +148,7 @@ class Sandbox(ImmutableSandboxedEnvironment):
         return self.from_string(tree)
 
     def run(self, template: jinja2.Template, **variables: Any) -> str:
-        token = _meter.set(Meter(variables))
+        token = _meter.set(Meter(variables, len(variables["messages"])))
         try:
             return template.render(variables)
         finally:

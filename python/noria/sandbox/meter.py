@@ -15,6 +15,7 @@ from noria.sizes import MiB
 SECONDS = 5.0
 LARGEST_VALUE = MiB // 2
 SECONDS_PER_CHARACTER = 5e-6
+SECONDS_PER_MESSAGE_PAIR = 2e-6  # Some templates look through all later messages for each one.
 VALUE_PER_CHARACTER = 8
 LIVE_BYTES_PER_VALUE = 32
 
@@ -44,14 +45,14 @@ def _parts(value: Any) -> Iterable[Any]:
 
 
 class Meter:
-    def __init__(self, given: Any) -> None:
+    def __init__(self, given: Any, messages: int) -> None:
         self._records: dict[int, tuple[Any, Size]] = {}
         self._live_bytes = 0
         self._largest = self._most_bytes = self._next_sweep = sys.maxsize
         characters = self.size(given).characters
         self._largest = LARGEST_VALUE + VALUE_PER_CHARACTER * characters
         self._most_bytes = self._next_sweep = self._live_bytes + LIVE_BYTES_PER_VALUE * self._largest
-        self._seconds = SECONDS + SECONDS_PER_CHARACTER * characters
+        self._seconds = SECONDS + SECONDS_PER_CHARACTER * characters + SECONDS_PER_MESSAGE_PAIR * messages**2
         self._end = time.thread_time() + self._seconds
         self._next_look = time.monotonic() + self._seconds
 
