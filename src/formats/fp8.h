@@ -26,12 +26,12 @@ struct Fp8 {
     return Simd::convert_f16(reinterpret_cast<const std::byte*>(&halves));
   }
 
-  // Two BF16 values in each word. The NaN and the subnormals are looked up, by their magnitude plus 1.
+  // Makes BF16 of halves that have a value in the low byte, and its sign on top. The NaN and the subnormals
+  // are looked up, by their magnitude plus 1.
   template <class Simd>
-  static typename Simd::Floats decode_pairs(const std::byte* values) {
-    constexpr std::array<uint16_t, 32> special{0x7fc0, 0,      0x3700, 0x3780, 0x37c0,
-                                               0x3800, 0x3820, 0x3840, 0x3860};
-    const auto bytes = Simd::widen_to_pairs(values);
+  [[gnu::always_inline]] static typename Simd::Floats decode_pairs(typename Simd::Pairs bytes) {
+    static constexpr std::array<uint16_t, 32> special{0x7fc0, 0,      0x3700, 0x3780, 0x37c0,
+                                                      0x3800, 0x3820, 0x3840, 0x3860};
     const auto next = (bytes + 1) & 0x7f;
     const auto magnitude = next < 9 ? Simd::pick_halves(special, next) : (next << 4) + ((112 << 7) - 16);
     return same_bits<typename Simd::Floats>(magnitude | (bytes & INT16_MIN));

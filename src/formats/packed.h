@@ -84,12 +84,12 @@ NORIA_SHARED inline typename Lanes::Words fields(const std::byte* packed, uint32
   for (uint32_t i = 0; i * per_word < Lanes::count; ++i) {
     uint32_t word = 0;
     memcpy(&word, packed + (first / per_word + i) * word_bytes, word_bytes);
-    words = index >= i * per_word ? Lanes::splat(word + addend) : words;
+    words = index >= i * per_word ? Lanes::splat(word) : words;
   }
   index %= per_word;
   if constexpr (Order == FieldOrder::evens_first) index = index / 2 + index % 2 * 4;
   if constexpr (Order == FieldOrder::pairs_swapped) index ^= 1;
-  return words >> index * Bits & ((1U << Bits) - 1);
+  return (words + addend) >> index * Bits & ((1U << Bits) - 1);
 }
 
 // Calls body(bits as a constant, first) for each vector of a run, and stores what it returns.

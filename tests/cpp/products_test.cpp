@@ -173,7 +173,7 @@ TEST_P(CpuBits, ProductsIgnoreRowsThreadsAndTiles) {
     EXPECT_EQ(pieces, product.run(benches[0], 0, rows, 2048));
   };
   for_each_weight({{23, 277, 1075}}, true, check);
-  for_each_weight({{23, 277, 545}}, false, check);
+  for_each_weight({{23, 277, 545}, {23, 4200, 33}}, false, check);
 }
 
 TEST_P(CpuBits, RowsInLanesGiveTheBitsOfSingleRows) {

@@ -115,7 +115,7 @@ class Decoder {
     }
   }
 
-  template <class Consume, class Touch>
+  template <class Consume, class Touch, class Primitives = Simd>
   [[gnu::always_inline]] static void transpose_chunk(const std::byte* start, size_t stride,
                                                      const Consume& consume, const Touch& touch) {
     // BF16 is transposed two values to a lane, which halves the shuffles.
@@ -130,7 +130,7 @@ class Decoder {
         if constexpr (paired) {
           block[lane] = load(row);
         } else if constexpr (uses_pairs<Stored>) {
-          block[lane] = Stored::template decode_pairs<Simd>(row);
+          block[lane] = Stored::template decode_pairs<Primitives>(Primitives::widen_to_pairs(row));
         } else {
           block[lane] = Stored::template decode_lanes<Simd>(row);
         }

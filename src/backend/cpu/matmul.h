@@ -2,6 +2,7 @@
 
 #include "backend/cpu/blocks.h"
 #include "backend/cpu/few_rows.h"
+#include "backend/cpu/fp8.h"
 #include "backend/cpu/spans.h"
 #include "backend/cpu/staging.h"
 
@@ -61,6 +62,33 @@ inline void multiply_staged(StageRow stage_row, const Product& product, Scratch&
   }
 }
 
+// The same sums for one row and a packed input-major weight, without keeping the floats.
+template <class Stored>
+[[gnu::flatten, gnu::noinline]] void multiply_one_row_by_inputs(const Product& product, Scratch& scratch) {
+  constexpr size_t most_outputs = 4 * KiB;
+  const WeightView& weight = product.weight;
+  float* __restrict sums = scratch.staged.data();
+  for (size_t output = product.first_output; output < product.end_output; output += most_outputs) {
+    const size_t outputs = std::min(most_outputs, product.end_output - output);
+    const size_t first = weight.first_column + output;
+    std::fill_n(sums, round_up(outputs, run_values), 0.0F);
+    if (product.accumulate) std::copy_n(product.output.address + output, outputs, sums);
+    for (size_t input = 0; input < weight.rows; ++input) {
+      const typename Stored::Row stored(weight, input);
+      const Floats activation = splat_word(*ArithmeticFor<F32>::word_at(product.input, input));
+      for (size_t done = 0; done < outputs; done += run_values) {
+        std::array<float, run_values> values;
+        stored.template decode<AllLanes>(first + done, values.data());
+        unroll<run_values / lanes>([&](auto i) NORIA_INLINE {
+          float* sum = sums + done + i * lanes;
+          store(sum, Simd::fma(load(&values[i * lanes]), activation, load(sum)));
+        });
+      }
+    }
+    std::copy_n(sums, outputs, product.output.address + output);
+  }
+}
+
 inline void multiply(const Product& product, Scratch& scratch) {
   const bool output_major = product.weight.layout == Layout::output_major;
   product.weight.format.visit([&]<class Stored>(Stored) {
@@ -68,6 +96,10 @@ inline void multiply(const Product& product, Scratch& scratch) {
       if (output_major) return multiply_plain<Stored, Layout::output_major>(product, scratch);
       multiply_plain<Stored, Layout::input_major>(product, scratch);
     } else if (operand_format(Format::of<Stored>(), product.weight.layout) != Format::of<Stored>()) {
+      if constexpr (std::is_same_v<Stored, Gptq>) {
+        if (product.output.rows == 1 && !output_major)
+          return multiply_one_row_by_inputs<Stored>(product, scratch);
+      }
       multiply_staged(stage_row<Stored>, product, scratch);
     } else if constexpr (HasBands<Stored>) {
       multiply_spans<ArithmeticFor<Stored>>(decode_band_span<Stored>, product, scratch);
@@ -75,7 +107,11 @@ inline void multiply(const Product& product, Scratch& scratch) {
       if (product.output.rows == 1) return multiply_one_row<Stored>(product);
       multiply_spans<ArithmeticFor<Stored>>(decode_block_span<Stored>, product, scratch);
     } else if constexpr (std::is_same_v<Stored, Fp8>) {
-      multiply_spans<ArithmeticFor<Stored>>(decode_fp8_span, product, scratch);
+      if constexpr (uses_pairs<Stored>) {
+        if (product.output.rows == 1 && product.weight.columns % run_values == 0)
+          return multiply_fp8_row<Simd>(product);
+      }
+      multiply_spans<ArithmeticFor<Stored>>(decode_fp8_span<Simd>, product, scratch);
     } else if constexpr (std::is_same_v<Stored, Nf4>) {
       multiply_spans<ArithmeticFor<Stored>>(decode_nf4_span, product, scratch);
     }

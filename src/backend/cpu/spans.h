@@ -11,21 +11,6 @@ namespace noria::cpu::NORIA_ISA {
 using DecodeSpan = void (*)(const WeightView&, size_t output, size_t input, size_t end, uint32_t* column,
                             size_t pitch);
 
-inline void decode_fp8_span(const WeightView& weight, size_t output, size_t input, size_t end,
-                            uint32_t* column, size_t pitch) {
-  Decoder<Fp8, Layout::output_major>(weight).decode(output, input, end, column, pitch);
-  const auto row_of = [&](size_t lane) { return std::min(output + lane, weight.rows - 1); };
-  const bool rows_share = weight.planes[1].row(row_of(0)) == weight.planes[1].row(row_of(lanes - 1));
-  column += ArithmeticFor<Fp8>::first_extra * pitch;
-  while (input < end) {
-    Floats scales = splat(weight.scale_at(row_of(0), input));
-    for (size_t lane = 1; lane < lanes && !rows_share; ++lane)
-      scales[lane] = weight.scale_at(row_of(lane), input);
-    const size_t shared_end = std::min(end, round_up(input + 1, weight.scales.columns));
-    for (; input < shared_end; input += chunk_inputs, column += pitch) store(column, scales);
-  }
-}
-
 // Its levels are not integers, so they stay floats.
 [[gnu::flatten]] inline void decode_nf4_span(const WeightView& weight, size_t output, size_t input,
                                              size_t end, uint32_t* column, size_t pitch) {
@@ -107,6 +92,33 @@ template <size_t Rows, class Math>
   }
 }
 
+// A line of AWQ's codes serves many bands, but its rows compete for a few cache sets. So some outputs of a
+// span are copied together, and the next ones fetched.
+constexpr size_t gathered_outputs = 6 * cache_line;
+
+inline Product gather_awq(Product part, size_t output, Scratch& scratch) {
+  constexpr size_t pitch = gathered_outputs / 2;
+  WeightView& weight = part.weight;
+  const size_t outputs = std::min(gathered_outputs, part.end_output - output);
+  const size_t first = std::exchange(weight.first_column, 0) + output;
+  auto* codes = reinterpret_cast<std::byte*>(scratch.staged.data());
+  for (size_t row = 0; row < weight.rows; ++row) {
+    const std::byte* stored = weight.planes[0].row(row) + first / 2;
+    if (outputs == gathered_outputs) {
+      memcpy(codes + row * pitch, stored, pitch);
+    } else {
+      memcpy(codes + row * pitch, stored, round_up(outputs, run_values) / 2);
+    }
+    for (size_t byte = pitch; byte < 2 * pitch; byte += cache_line)
+      prefetch_to_l2(stored + byte + cache_line);
+  }
+  weight.columns = outputs;
+  weight.planes[0] = {codes, {pitch}};
+  weight.planes[1].start += first * weight.scales.value_bytes();
+  weight.planes[2].start += first / 2;
+  return {part.input, weight, part.output.column_range(output, outputs), 0, outputs, part.accumulate};
+}
+
 template <class Math>
 [[gnu::noinline]] void multiply_spans(DecodeSpan decode_span, const Product& product, Scratch& scratch) {
   if (product.output.rows > few_rows)
@@ -123,7 +135,12 @@ template <class Math>
     part.input.words = Math::word_at(product.input, input);
     part.weight = product.weight.row_range(input, std::min(Math::block_inputs, product.weight.rows - input));
     part.accumulate = product.accumulate || input > 0;
-    multiply_few(part);
+    if (part.weight.format != Format::of<Awq>()) {
+      multiply_few(part);
+      continue;
+    }
+    for (size_t output = part.first_output; output < part.end_output; output += gathered_outputs)
+      multiply_few(gather_awq(part, output, scratch));
   }
 }
 

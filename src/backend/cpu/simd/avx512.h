@@ -130,8 +130,16 @@ struct Simd {
     return same_bits<Pairs>(_mm512_cvtepi8_epi16(load_unaligned<__m256i>(bytes)));
   }
 
-  static Pairs pick_halves(std::array<uint16_t, 32> table, Pairs indices) {
-    return same_bits<Pairs>(_mm512_permutexvar_epi16(same_bits<__m512i>(indices), same_bits<__m512i>(table)));
+  // The lower or the upper two bytes of each word, each filling a half of it.
+  static Pairs double_bytes(Words words, bool upper) {
+    const auto lower = same_bits<Words>(_mm512_set4_epi32(0x0d0d0c0c, 0x09090808, 0x05050404, 0x01010000));
+    return same_bits<Pairs>(
+        _mm512_shuffle_epi8(integers(words), integers(upper ? lower + 0x02020202 : lower)));
+  }
+
+  static Pairs pick_halves(const std::array<uint16_t, 32>& table, Pairs indices) {
+    return same_bits<Pairs>(
+        _mm512_permutexvar_epi16(same_bits<__m512i>(indices), load_unaligned<__m512i>(table.data())));
   }
 
   static Floats round_to_pairs(Floats first, Floats second) {
