@@ -11,11 +11,14 @@ namespace noria {
 
 using Token = int32_t;
 
+class File;
+class WritableFile;
+
 // Rows of logits on disk, as bare floats, so that two models can be compared though only one fits in memory.
 // Offsets count floats. Every failure throws an Error that names the file.
 class LogitsFile {
  public:
-  // A writable file is created if need be, and keeps what it holds.
+  // A writable file is created if need be, and keeps what it holds. Only the others can be read.
   LogitsFile(std::filesystem::path path, bool writable);
   LogitsFile(const LogitsFile&) = delete;
   LogitsFile& operator=(const LogitsFile&) = delete;
@@ -31,10 +34,8 @@ class LogitsFile {
   void sync() const;
 
  private:
-  [[noreturn]] void fail_to(const char* verb) const;
-
-  std::filesystem::path path_;
-  int descriptor_;
+  std::unique_ptr<WritableFile> writer_;
+  std::unique_ptr<File> reader_;
 };
 
 // Asks how likely the model finds the tokens of a prompt.

@@ -155,6 +155,9 @@ def test_divergence_from_recorded_logits(tmp_path):
     scores_of(LLM(folders[0], pass_rows=7), tokens, first=10, record=file, first_row=3)
     np.testing.assert_array_equal(np.fromfile(tmp_path / "rows", np.float32).reshape(-1, 9001)[3:], logits[0])
 
+    with pytest.raises(NoriaError, match="writable cannot be read"):
+        scores_of(LLM(folders[0]), tokens, first=10, reference=file, first_row=3)
+    file = _core.LogitsFile(tmp_path / "rows", writable=False)
     same, other, chunked = (
         scores_of(llm, tokens, first=10, reference=file, first_row=3)
         for llm in (LLM(folders[0]), LLM(folders[1]), LLM(folders[1], pass_rows=2))
@@ -164,7 +167,7 @@ def test_divergence_from_recorded_logits(tmp_path):
     np.testing.assert_allclose(other.divergences, (np.exp(p) * (p - q)).sum(1), atol=3e-7)
     assert other.agrees == (p.argmax(1) == q.argmax(1)).tolist() and not all(other.agrees)
     assert chunked.divergences == other.divergences
-    with pytest.raises(NoriaError, match="rows: it ends at"):
+    with pytest.raises(NoriaError, match="rows: it ends before"):
         scores_of(LLM(folders[1]), tokens, first=10, reference=file, first_row=4)
 
 
