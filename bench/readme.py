@@ -16,12 +16,8 @@ from shapes import SHAPES
 ROOT = Path(__file__).parents[1]
 INK, OURS, OTHERS = "#7d8590", "#2f81f7", "#9aa4af"
 
-# A budget, and the speeds of the disk, the memory and the arithmetic.
-MACHINES = {
-    "8 GB, 0.5 GB/s": ("5G", Limits(0.5e9, 25e9, 0.3e12)),
-    "16 GB, 3 GB/s": ("12G", Limits(3e9, 40e9, 0.5e12)),
-    "64 GB, 7 GB/s": ("56G", Limits(7e9, 70e9, 2e12)),
-}
+# A budget in GiB, and the speeds of the disk, the memory and the arithmetic.
+MACHINES = {5: Limits(0.5e9, 25e9, 0.3e12), 12: Limits(3e9, 40e9, 0.5e12), 56: Limits(7e9, 70e9, 2e12)}
 MODELS = {
     "Llama 8B": ("8b", None),
     "Llama 70B": ("70b", None),
@@ -54,15 +50,17 @@ def draw_measured() -> None:
 
 
 def print_expected() -> None:
-    print(f"| Memory, and the disk's reads | {' | '.join(MODELS)} |\n|---|{'--:|' * len(MODELS)}")
-    for machine, (memory, limits) in MACHINES.items():
-        cells = []
+    print(f"| Budget; speed of the disk, and of RAM | {' | '.join(MODELS)} |\n|---|{'--:|' * len(MODELS)}")
+    for budget, limits in MACHINES.items():
+        cells = [
+            f"{budget} GiB; {limits.disk_bytes_per_s / 1e9:g} and {limits.memory_bytes_per_s / 1e9:g} GB/s"
+        ]
         for shape, level in MODELS.values():
             with tempfile.TemporaryDirectory() as folder:
                 Path(folder, "config.json").write_text(json.dumps(SHAPES[shape]))
-                plan = plan_at(Path(folder), level, EngineSettings(memory=memory, device="cpu"))
+                plan = plan_at(Path(folder), level, EngineSettings(memory=f"{budget}G", device="cpu"))
             cells.append(f"{expected_speed(plan, limits).decode_tokens_per_s:.2g}")
-        print(f"| {machine} | {' | '.join(cells)} |")
+        print(f"| {' | '.join(cells)} |")
 
 
 if __name__ == "__main__":

@@ -61,3 +61,11 @@ def test_the_request_to_the_server(wide):
             headers={"Content-Type": "application/x-www-form-urlencoded"},
         )
     assert reply.json()["choices"][0]["message"]["role"] == "assistant"
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_to_a_page_and_a_heading(page):
+    for name, anchor in re.findall(r"\]\(([\w./-]+\.md)?(?:#([\w-]+))?\)", page.read_text()):
+        text = (page.parent / name if name else page).read_text()
+        headings = (re.sub(r"[^\w -]", "", line).strip() for line in re.findall("^#+ .*", text, re.MULTILINE))
+        assert not anchor or anchor in {heading.lower().replace(" ", "-") for heading in headings}, name
