@@ -1,5 +1,6 @@
 import os
 import shutil
+import signal
 import subprocess
 import uuid
 from pathlib import Path
@@ -16,6 +17,9 @@ from support import save_byte_tokenizer, save_model
 
 # These tests are of the CPU and the stand-in. scripts/gpu-check is for real cards.
 os.environ["CUDA_VISIBLE_DEVICES"] = ""
+
+# A shell's background job ignores Ctrl-C, and the commands that the tests interrupt would inherit that.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture(params=_core.instruction_sets())
