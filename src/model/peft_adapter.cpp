@@ -107,7 +107,8 @@ std::optional<std::string> PeftAdapter::stored_name(const Module& module, const 
                                          "h."};
   for (const std::string& root : roots) {
     for (const std::string& path : {own_path, other_path}) {
-      std::string name = root + std::to_string(module.layer) + "." + path;
+      std::string name = root;
+      name.append(std::to_string(module.layer)).append(".").append(path);
       if (tensors_.contains(tensor_name(name, Factor::a))) return name;
     }
   }
