@@ -1,7 +1,7 @@
 #pragma once
 
 #include "backend/cpu/arithmetic.h"
-#include "backend/cpu/rows_ahead.h"
+#include "backend/cpu/next_band.h"
 
 // All that is compiled for each block format: decoding into a panel, and the product of a single row.
 namespace noria::cpu::NORIA_ISA {
@@ -127,8 +127,8 @@ template <class Stored>
         product.accumulate ? load_until(product.output.address, output, product.end_output) : Floats{};
     for (size_t input = 0; input < weight.columns; input += Math::block_inputs) {
       const uint32_t* activations = Math::word_at(product.input, input);
-      const RowsAhead<lanes, Span<Stored>::blocks * Stored::block_bytes[0]> ahead(weight.planes[0], output,
-                                                                                  input / Math::block_inputs);
+      const NextBand<lanes, Span<Stored>::blocks * Stored::block_bytes[0]> ahead(weight.planes[0], output,
+                                                                                 input / Math::block_inputs);
       Span<Stored>(weight, output, input).for_each_run([&](auto index, const auto& run) NORIA_INLINE {
         ahead.template fetch<Span<Stored>::runs>(index);
         if (Stored::block_values == run_values && input + index * run_values >= weight.columns) return;

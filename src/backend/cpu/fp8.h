@@ -75,20 +75,18 @@ template <class Primitives>
   using Math = ArithmeticFor<Fp8>;
   using Bytes = Span<Fp8Runs>;
   const WeightView& weight = product.weight;
-  const Plane values = weight.planes[0];
   for (size_t output = product.first_output; output < product.end_output; output += lanes) {
     Fp8Scales scales(weight, output);
     Floats sums =
         product.accumulate ? load_until(product.output.address, output, product.end_output) : Floats{};
     for (size_t input = 0; input < weight.columns; input += Math::block_inputs) {
       const uint32_t* activations = Math::word_at(product.input, input);
+      const NextBand<lanes, Math::block_inputs> ahead(weight.planes[0], output, input / Math::block_inputs);
       const Bytes span(weight, output, input);
       // The runs take turns, since each step of a sum waits long for the last.
       Floats partial[Bytes::runs] = {};
       unroll<Math::chunk_words>([&](auto word) NORIA_INLINE {
-        // There are as many words as lanes, so each fetches for a row of the next band.
-        for (size_t byte = 0; byte < Math::block_inputs; byte += cache_line)
-          prefetch_to_l2(values.start + (output + lanes + word) * values.pitch.stride + input + byte);
+        ahead.fetch<Math::chunk_words>(word);
         unroll<Bytes::runs>([&](auto run) NORIA_INLINE {
           partial[run] =
               Math::multiply_add(Fp8Runs::pairs<Primitives>(Bytes::Block{span, run}, word),
