@@ -77,7 +77,7 @@ def writers(models: Path) -> Iterator[tuple[str, Callable[[], Path]]]:
         yield name, partial(write_case, name, models / name)
 
 
-def time_noria(model: Path, memory_bytes_per_s: float) -> list[str]:
+def time_noria(model: Path) -> list[str]:
     llm, noise = noria.LLM(model, device="cpu", draft="none", end_tokens=[], temperature=1), random.Random(0)
     plan = llm.plan
 
@@ -88,7 +88,11 @@ def time_noria(model: Path, memory_bytes_per_s: float) -> list[str]:
     before = llm.stats.prefill.operations
     prefill = best(lambda: llm.generate(tokens(PROMPT), max_tokens=1))
     operations = (llm.stats.prefill.operations - before) / 3
+    # On a shared host the memory's speed changes from minute to minute.
+    memory_speed = partial(_core.measure_memory, 1 << 30, plan.threads, 0.3)
+    memory_bytes_per_s = memory_speed()
     decode = best(lambda: llm.generate(tokens(1), max_tokens=PASSES)) / PASSES
+    memory_bytes_per_s = max(memory_bytes_per_s, memory_speed())
     used_bytes = plan.resident_bytes - plan.expert_bytes * (1 - plan.expert_share)
     peak = _core.measure_arithmetic(plan.format, plan.threads, 0.3)
     try:
@@ -124,7 +128,6 @@ def main() -> None:
     parser.add_argument("--keep", action="store_true", help="leave the models for another run")
     options = parser.parse_args()
     (models := options.work / "models/kinds").mkdir(parents=True, exist_ok=True)
-    memory = _core.measure_memory(1 << 30, _core.thread_count(), 1)
     titles = ["Case", "Format", "Decode", "Of RAM's speed", "Prefill", "Of peak", "Training", *options.peers]
     print(f"| {' | '.join(titles)} |\n|---|---|{'--:|' * (len(titles) - 2)}")
     for name, write in writers(models):
@@ -132,7 +135,7 @@ def main() -> None:
             continue
         model = write()
         peers = [time_peer(peer, model, options.work) if model.is_file() else "" for peer in options.peers]
-        print(f"| {' | '.join([name, *time_noria(model, memory), *peers])} |", flush=True)
+        print(f"| {' | '.join([name, *time_noria(model), *peers])} |", flush=True)
         if not options.keep:
             model.unlink() if model.is_file() else shutil.rmtree(model)
 
