@@ -70,4 +70,8 @@ void Mapping::resize(size_t bytes) {
   size_ = bytes;
 }
 
+void Mapping::take_huge_pages() {
+  for (size_t offset = 0; offset + huge_page <= size_; offset += huge_page) data_[offset] = {};
+}
+
 }  // namespace noria

@@ -27,6 +27,9 @@ class Mapping {
   // Keeps the first `bytes` usable and unchanged, and gives the memory after them back.
   void resize(size_t bytes);
 
+  // Makes its huge pages resident now, and spoils what they held.
+  void take_huge_pages();
+
   std::byte* data() const { return data_; }
   size_t size() const { return size_; }
 

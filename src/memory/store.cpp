@@ -12,6 +12,8 @@ void WeightStore::place(const Both<Placement>& placement) {
   if (experts_first) experts_.move_to(placement.experts);
   dense_.move_to(placement.dense);
   if (!experts_first) experts_.move_to(placement.experts);
+  // This ring may idle until a long prompt, when a nearly full machine would have only small pages for it.
+  experts_.ring_.take_huge_pages();
   placement_ = placement;
 }
 

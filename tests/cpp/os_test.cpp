@@ -1,5 +1,7 @@
 #include "base/os.h"
 
+#include <sys/mman.h>
+
 #include "base/fail.h"
 #include "base/mapping.h"
 #include "engine/pressure.h"
@@ -18,6 +20,19 @@ TEST(Mapping, GivesMemoryBackAndKeepsTheRest) {
   EXPECT_EQ(mapping.data()[3 * MiB - 1], std::byte{1});
   EXPECT_EQ(mapping.data()[3 * MiB], std::byte{0});
 }
+
+#if defined(__linux__)
+TEST(Mapping, TakesItsHugePagesBeforeTheyAreUsed) {
+  Mapping mapping(4 * Mapping::huge_page);
+  const auto is_resident = [&](size_t page) {
+    unsigned char state = 0;
+    return mincore(mapping.data() + page * Mapping::huge_page, 1, &state) == 0 && (state & 1) != 0;
+  };
+  EXPECT_FALSE(is_resident(3));
+  mapping.take_huge_pages();
+  for (size_t page = 0; page < 4; ++page) EXPECT_TRUE(is_resident(page));
+}
+#endif
 
 TEST(PressureValve, ShrinksWhenShortAndGrowsBackLater) {
   PressureValve valve;
