@@ -105,6 +105,8 @@ def _measure_model(
 
     before = measure_limits(plan, folder, LIMIT_SECONDS)
     llm = options.open_model(folder, settings)
+    if 0 < plan.expert_bytes <= plan.expert_cache_bytes:
+        generate(llm, prompt_tokens, 1)  # Experts that all fit are still read only when first chosen.
     generate(llm, SHORT_PROMPT, warm_up + 1)  # Fills the resident weights, and pins them for a card.
     warm = llm.stats.decode
     generate(llm, SHORT_PROMPT if requests == 1 else 1, passes + 1, requests)
