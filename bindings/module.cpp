@@ -8,6 +8,7 @@
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
 
+#include <cerrno>
 #include <cstdio>
 #include <cstdlib>
 #include <cstring>
@@ -34,16 +35,25 @@ namespace {
 using WithoutGil = nb::call_guard<nb::gil_scoped_release>;
 using Floats = nb::ndarray<float, nb::c_contig, nb::device::cpu>;
 
-// A destructor cannot pass on a failed allocation, and nlohmann/json's allocates. That ends the process as
-// any other error of a command does, and not with a core dump.
-const std::terminate_handler earlier_handler = std::set_terminate([] {
+bool allocation_failed() {
+  const std::exception_ptr cause = std::current_exception();
+  // GCC may give up on a noexcept function before the exception can be looked at.
+  if (!cause) return std::uncaught_exceptions() > 0 && errno == ENOMEM;
   try {
-    if (const std::exception_ptr cause = std::current_exception()) std::rethrow_exception(cause);
+    std::rethrow_exception(cause);
   } catch (const std::bad_alloc&) {
+    return true;
+  } catch (...) {
+    return false;
+  }
+}
+
+// nlohmann/json's destructor and nanobind's conversions allocate, and cannot pass on a failure. That ends the
+// process as any other error of a command does, and not with a core dump.
+const std::terminate_handler earlier_handler = std::set_terminate([] {
+  if (allocation_failed()) {
     std::ignore = std::fputs("noria: the machine ran out of memory\n", stderr);
     std::_Exit(EXIT_FAILURE);
-  } catch (...) {
-    earlier_handler();
   }
   earlier_handler();
 });

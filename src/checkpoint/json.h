@@ -10,6 +10,7 @@
 
 namespace noria {
 
+// Never index or append to a null value: if that allocation fails, the value's destructor crashes.
 using Json = nlohmann::json;
 
 // Limits on a checkpoint's JSON. The largest published index, of 140,000 tensors, is under 16 MiB.

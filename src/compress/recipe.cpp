@@ -114,22 +114,23 @@ Recipe::Recipe(const std::filesystem::path& folder, Level level, const std::stri
                 {"format_version", copy_format_version},
                 {"level", name_of(level)},
                 {"format", usual.name()}};
+  std::vector<std::string> gates;
   size_t last_table = 0;
   for (const Claim& claim : claims) {
     if (claim.role == Role::table) last_table = conversions.size();
     const bool fits = claim.role == Role::ordinary && claim.wanted.columns % usual.column_unit() == 0;
     const bool is_gate = fits && is_recurrent_gate(model, claim.wanted);
-    if (is_gate)
-      settings["modules_to_not_convert"].push_back(claim.wanted.name.substr(0, claim.wanted.name.rfind('.')));
+    if (is_gate) gates.push_back(claim.wanted.name.substr(0, claim.wanted.name.rfind('.')));
     conversions.push_back(fits && !is_gate ? compressed(claim, usual) : kept(claim));
   }
+  if (!gates.empty()) settings["modules_to_not_convert"] = gates;
 
   // At 4 bits a head loses more than all the layers gain over NF4, so it gets 5. One that is tied stays as it
   // is, being the embedding too. So does one after a LayerNorm: GPT-2's suffers badly even at 8 bits.
   if (!model.tied && model.final_norm.kind == NormKind::rms && model.hidden % usual.column_unit() == 0) {
     Conversion head = compressed(claims[last_table], level == Level::four_bits ? Format::of<Q5_0>() : usual);
     if (level == Level::eight_bits || mean_bits(conversions, head) <= most_mean_bits) {
-      settings["tensor_formats"][head.name] = head.format.name();
+      settings["tensor_formats"] = Json::object({{head.name, head.format.name()}});
       conversions[last_table] = std::move(head);
     }
   }

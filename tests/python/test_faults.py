@@ -316,7 +316,8 @@ def chosen_faults(name, counts):
         actions = ["fails once", *(["keeps failing", "kills"] if call in CHANGING_FILES else [])]
         for action in actions + (["keeps failing"] if call == "read" else []):
             numbers = range(1, counts[call] + 1)
-            if TRIALS != "all":
+            # Few allocations are fatal, so a sample misses them. The quickest command fails them all.
+            if TRIALS != "all" and (name, call) != ("Plan", "allocation"):
                 sampler = random.Random(f"{SEED} {name} {call} {action}")
                 numbers = sorted(sampler.sample(numbers, min(int(TRIALS), len(numbers))))
             yield from (Fault(call, nth, action) for nth in numbers)
